@@ -6,7 +6,7 @@ from typing import Any
 
 from noiseridge.refusals import InvalidInputError, Refusal
 from noiseridge.tables.preview import preview_columns
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.source import InputPartition, read_source
 
 
@@ -21,13 +21,13 @@ def read_empirical_noise(path: Path, noise: Any, decimal: str | None) -> dict[st
         message = 'With --noise-samples, --noise can only set the scale, as in {"scale": 2}.'
         raise InvalidInputError("invalid_request", message, options=("noise", "noise_samples"))
     # Names such as wavelengths look like data, so the header is not left to detection.
-    selection = Selection(decimal=decimal, header_row=1)
+    read_options = ReadOptions(decimal=decimal, header_row=1)
     try:
-        previews = preview_columns(path, selection, target=None).columns
+        previews = preview_columns(path, read_options, target=None).columns
         names = [column.name for column in previews if column.kind == "number"]
         if not names:
             raise InvalidInputError("no_features", "The file has no numeric column.")
-        source = read_source([InputPartition(path)], replace(selection, features=names), False)
+        source = read_source([InputPartition(path)], replace(read_options, features=names), False)
         samples = source.require_dataset("The noise").load_all_rows().training.x
     except Refusal as refusal:
         # The flags that the refusal refers to apply to the training files.

@@ -30,13 +30,13 @@ def run_command(arguments: Namespace) -> None:
         raise InvalidInputError("unshared_input", message)
     partitions = list_partitions(paths, by_row_group=True)
     fields = extract_request_fields(arguments, SingleTargetOptions)
-    selection = validate_request(SingleTargetOptions, fields).to_selection()
-    selection = replace(selection, encoding=arguments.encoding or "one_hot")
+    read_options = validate_request(SingleTargetOptions, fields).to_read_options()
+    read_options = replace(read_options, encoding=arguments.encoding or "one_hot")
     with (
         _open_cluster(arguments.scheduler) if arguments.scheduler else nullcontext(map) as mapper,
         run_with_progress(),
     ):
-        source = read_source(partitions, selection, needs_reduction=True, mapper=mapper)
+        source = read_source(partitions, read_options, needs_reduction=True, mapper=mapper)
         with translate_errors(source.columns):
             source = source.ensure_reduction()
             source.build_design("none", intercept=True)  # Rejects values that are out of range.

@@ -65,7 +65,7 @@ def list_columns(
 ) -> ColumnsAnswer:
     """Lists a file's columns and their types, so that a target and features can be selected."""
     return ColumnsAnswer.model_validate(
-        preview_columns(partitions[0].content, options.to_file_selection(), options.target)
+        preview_columns(partitions[0].content, options.to_file_read_options(), options.target)
     )
 
 

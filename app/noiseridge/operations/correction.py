@@ -55,7 +55,7 @@ class CorrectionOptions(Options):
             )
         return self
 
-    def get_selection_overrides(self) -> dict[str, Any]:
+    def get_read_overrides(self) -> dict[str, Any]:
         replicates = list((self.error.replicates or {}).values())
         return {"labeled_target": self.family == "binomial", "replicates": replicates}
 

@@ -52,7 +52,7 @@ class GlmOptions(Options):
     positive_label: str | None = None
     """Which of two labels is encoded as 1. The default is the last in sorted order."""
 
-    def get_selection_overrides(self) -> dict[str, Any]:
+    def get_read_overrides(self) -> dict[str, Any]:
         return {"labeled_target": True}
 
     def can_reduce_while_reading(self) -> bool:

@@ -129,13 +129,13 @@ class DatasetOperation:
         if not partitions:
             data: Data = request.data
             return data.to_source(self.column_options.fits_target, request.encoding, has_classes)
-        selection = replace(
-            request.to_selection(),
+        read_options = replace(
+            request.to_read_options(),
             encoding=request.encoding,
             has_classes=has_classes,
-            **request.get_selection_overrides(),
+            **request.get_read_overrides(),
         )
-        source = read_source(partitions, selection, request.can_reduce_while_reading())
+        source = read_source(partitions, read_options, request.can_reduce_while_reading())
         return _apply_row_arrays(source, partitions[0].row_arrays)
 
     def _check_targets(self, source: Source) -> None:

@@ -26,8 +26,8 @@ from noiseridge.tables.fork_safety import claim_polars_pool
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.header import casefold_name
 from noiseridge.tables.model_rules import check_units
+from noiseridge.tables.read_options import DEFAULT_MISSING_MARKERS, ReadOptions
 from noiseridge.tables.reader import TableReader
-from noiseridge.tables.selection import DEFAULT_MISSING_MARKERS, Selection
 
 
 class EncodedRows(NamedTuple):
@@ -72,20 +72,20 @@ class RowSource(ABC):
 
 
 class TableRows(RowSource):
-    """The rows of a table, whose `selection` is from `build_selection`.
+    """The rows of a table, whose `read_options` is from `build_read_options`.
 
     `numeric_range` has an entry for each of `columns.inputs` that is not categorical.
     """
 
     def __init__(
-        self, table: Table, selection: Selection, columns: Columns, numeric_range: TypicalRange
+        self, table: Table, read_options: ReadOptions, columns: Columns, numeric_range: TypicalRange
     ) -> None:
         table.categorical_columns = ()  # The model decides which columns are categorical.
         if columns.decimal == ",":
             table.defaults_to_decimal_point = False  # In training, "1.500" was 1500.
-        self._table, self._selection, self._numeric_range = table, selection, numeric_range
+        self._table, self._read_options, self._numeric_range = table, read_options, numeric_range
         self._notes: list[Note] = []
-        self._reader = _open_reader(table, selection, columns, self._notes)
+        self._reader = _open_reader(table, read_options, columns, self._notes)
         encoder = self._reader.create_encoder(replace(columns, targets=()))
         self._encoder = replace(encoder, is_coded=True)
         self._numeric_names = [name for name in columns.inputs if name not in columns.categories]
@@ -134,8 +134,8 @@ class TableRows(RowSource):
 
     @override
     def finish_reading(self) -> list[Note]:
-        roles, selection, statistics = self._reader.roles, self._selection, self._statistics
-        validator = ColumnValidator(roles, selection, statistics, self._locate_row)
+        roles, read_options, statistics = self._reader.roles, self._read_options, self._statistics
+        validator = ColumnValidator(roles, read_options, statistics, self._locate_row)
         validator.check_numbers()
         check_units(
             roles, statistics, self._absolute_sums, self._encoder.columns, self._numeric_range
@@ -145,7 +145,7 @@ class TableRows(RowSource):
             'Set `missing` to "drop" to give those rows no prediction, or train with "fill".',
             options=("missing",),
         )
-        notes = [*self._notes, *make_parsing_notes(roles, selection, statistics)]
+        notes = [*self._notes, *make_parsing_notes(roles, read_options, statistics)]
         if self._unseen_counts:
             counts, names = format_column_counts(self._unseen_counts)
             message = (
@@ -203,7 +203,7 @@ def format_cells(columns: Iterable[pl.Series]) -> pl.DataFrame:
     return pl.DataFrame(texts)
 
 
-def build_selection(columns: Columns, file_options: Selection) -> Selection:
+def build_read_options(columns: Columns, file_options: ReadOptions) -> ReadOptions:
     """Return `file_options` with the column roles and the missing-value rules of the model."""
     levels = {level for column_levels in columns.categories.values() for level in column_levels}
     # A model from version 1 always has a `first_index`, so the feature names must confirm it.
@@ -237,12 +237,12 @@ def format_column_counts(counts: Counter[str]) -> tuple[str, list[str]]:
 
 
 def _open_reader(
-    table: Table, selection: Selection, columns: Columns, notes: list[Note]
+    table: Table, read_options: ReadOptions, columns: Columns, notes: list[Note]
 ) -> TableReader:
     """Return a reader of `table`, or raise an error if its columns do not match the model's."""
     model_levels = [set(columns.categories.get(name, ())) for name in columns.inputs]
     try:
-        reader = TableReader(table, selection, text_columns=(), model_levels=model_levels)
+        reader = TableReader(table, read_options, text_columns=(), model_levels=model_levels)
     except InvalidInputError as error:
         if error.code == "unknown_column":
             error.message = f"The model needs a column that the input lacks. {error}"
@@ -268,7 +268,7 @@ def _open_reader(
         if item_columns[0] in features and item_columns[-1] not in features:
             message = f"The lists in column {quote_text(name)} are longer than in training."
             raise InvalidInputError("not_a_feature", message, column=name)
-    if selection.header_row == 0 and len(table.names) > len(features):
+    if read_options.header_row == 0 and len(table.names) > len(features):
         message = (
             f"The file has {len(table.names):,} columns and no header. The model read only "
             f"{format_names(columns.inputs)}, by position, so the column order must be the same "

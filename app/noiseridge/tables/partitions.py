@@ -24,8 +24,8 @@ from noiseridge.tables.columns.validation import RowLocation
 from noiseridge.tables.formats import TableInput, open_table
 from noiseridge.tables.formats.svmlight import SparseRows
 from noiseridge.tables.formats.table import Table
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import ScanResult, TableReader
-from noiseridge.tables.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -54,32 +54,38 @@ class ReadPlan:
         columns_to_reduce: The encoding, if the scan is also to reduce the rows to a summary.
     """
 
-    selection: Selection
+    read_options: ReadOptions
     feature_columns: list[str]
     text_columns: set[str]
     columns_to_reduce: Columns | None
 
     @classmethod
     def from_roles(
-        cls, roles: ColumnRoles, selection: Selection, needs_reduction: bool
+        cls, roles: ColumnRoles, read_options: ReadOptions, needs_reduction: bool
     ) -> ReadPlan:
         """Return the plan that reproduces `roles`, which are those of the first partition."""
         feature_columns = roles.get_names(roles.features)
         # Category levels and imputed values are unknown until all rows have been scanned.
-        can_encode_during_scan = not (roles.text or selection.is_imputing or selection.replicates)
+        can_encode_during_scan = not (
+            roles.text or read_options.is_imputing or read_options.replicates
+        )
         columns_to_reduce = None
         if needs_reduction and can_encode_during_scan:
             columns_to_reduce = Columns(feature_columns, roles.get_names(roles.targets))
-        selection = replace(selection, categorical=roles.get_names(roles.declared_categorical))
-        return cls(selection, feature_columns, set(roles.get_names(roles.text)), columns_to_reduce)
+        read_options = replace(
+            read_options, categorical=roles.get_names(roles.declared_categorical)
+        )
+        return cls(
+            read_options, feature_columns, set(roles.get_names(roles.text)), columns_to_reduce
+        )
 
     def open_reader(self, partition: InputPartition) -> TableReader:
         """Return a reader of `partition` that has the features in the order of the plan."""
         with prefix_errors(partition):
-            table = _open_dense_table(partition, self.selection)
-            self._check_same_columns(TableReader(table, self.selection, self.text_columns).roles)
-            selection = replace(self.selection, features=self.feature_columns)
-            return TableReader(table, selection, self.text_columns)
+            table = _open_dense_table(partition, self.read_options)
+            self._check_same_columns(TableReader(table, self.read_options, self.text_columns).roles)
+            read_options = replace(self.read_options, features=self.feature_columns)
+            return TableReader(table, read_options, self.text_columns)
 
     def scan_partition(self, partition: InputPartition) -> ScanResult:
         """Return the result of one pass over `partition`."""
@@ -107,7 +113,7 @@ class ReadPlan:
                 columns=names,
             )
         categorical = set(roles.get_names(roles.declared_categorical))
-        if names := sorted(categorical - set(self.selection.categorical)):
+        if names := sorted(categorical - set(self.read_options.categorical)):
             raise InvalidInputError(
                 "columns_differ",
                 f"This file stores {format_names(names)} as categories, and the first file does "
@@ -126,7 +132,7 @@ class ScannedFiles:
 
     partitions: Sequence[InputPartition]
     scans: Sequence[ScanResult]
-    selection: Selection
+    read_options: ReadOptions
     first_table: Table
 
     def locate_row(self, row: int) -> RowLocation:
@@ -165,7 +171,7 @@ class ScannedFiles:
         """Return the table of the whole file that contains `partition`."""
         if partition is self.partitions[0] and partition.row_group is None:
             return self.first_table
-        return _open_dense_table(replace(partition, row_group=None), self.selection)
+        return _open_dense_table(replace(partition, row_group=None), self.read_options)
 
 
 def iter_block_loaders(
@@ -222,8 +228,8 @@ def prefix_errors(partition: InputPartition) -> Iterator[None]:
         raise
 
 
-def _open_dense_table(partition: InputPartition, selection: Selection) -> Table:
-    table = open_table(partition.content, selection, partition.row_group)
+def _open_dense_table(partition: InputPartition, read_options: ReadOptions) -> Table:
+    table = open_table(partition.content, read_options, partition.row_group)
     if isinstance(table, SparseRows):
         message = "A svmlight file cannot be read together with other files. Concatenate them."
         raise InvalidInputError("columns_differ", message)

@@ -16,7 +16,7 @@ from noiseridge.tables.columns.decimal_separator import detect_separator_in_samp
 from noiseridge.tables.columns.names import read_column_names
 from noiseridge.tables.formats import TableInput, open_table
 from noiseridge.tables.formats.table import ColumnKind, Table
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.target import TargetDescription, describe_target
 
 _MAX_ROW_COUNT = 1000
@@ -43,15 +43,17 @@ class TablePreview:
     target: TargetDescription | None
 
 
-def preview_columns(content: TableInput, selection: Selection, target: str | None) -> TablePreview:
+def preview_columns(
+    content: TableInput, read_options: ReadOptions, target: str | None
+) -> TablePreview:
     """Return a preview of the first block of `content`, and a description of all of `target`."""
-    selection = replace(selection, verbatim_labels=not isinstance(content, Path))
-    table = open_table(content, selection)
+    read_options = replace(read_options, verbatim_labels=not isinstance(content, Path))
+    table = open_table(content, read_options)
     if not isinstance(table, Table):
         raise InvalidInputError(
             "unsupported_format", "The file is svmlight, which has no named columns."
         )
-    names = read_column_names(table, selection)
+    names = read_column_names(table, read_options)
     check_shape_limit(0, len(names))
     named_columns = [column for column, name in enumerate(names) if name]
     readable_columns = [
@@ -65,14 +67,14 @@ def preview_columns(content: TableInput, selection: Selection, target: str | Non
         if series.dtype == pl.String
     }
     separator = (
-        selection.decimal
+        read_options.decimal
         or detect_separator_in_sample(table, readable_columns)
         or numbers.infer_decimal_separator(
             text for texts, _ in text_counts.values() for text in texts
         )
         or "."
     )
-    numeric_markers = numbers.parse_numeric_markers(selection.missing_values)
+    numeric_markers = numbers.parse_numeric_markers(read_options.missing_values)
 
     def describe_column(column: int) -> ColumnPreview:
         name, sample = names[column], table.samples[column]
@@ -83,7 +85,7 @@ def preview_columns(content: TableInput, selection: Selection, target: str | Non
             texts, counts = text_counts[column]
             if not numbers.is_numeric_column(texts, counts):
                 return ColumnPreview(name, "date" if is_date_column(texts) else "text", None)
-            markers = selection.get_missing_markers()
+            markers = read_options.get_missing_markers()
             values, _ = numbers.parse_numbers(first_cells, lambda: separator, markers)
         else:
             values = first_cells.cast(pl.Float64).to_numpy()
@@ -94,7 +96,9 @@ def preview_columns(content: TableInput, selection: Selection, target: str | Non
     description = None
     if target is not None:
         # The other columns may be what determines the decimal separator.
-        description = describe_target(content, table, replace(selection, decimal=separator), target)
+        description = describe_target(
+            content, table, replace(read_options, decimal=separator), target
+        )
     return TablePreview(previews, table.sheets, table.sheet, table.header_line, description)
 
 

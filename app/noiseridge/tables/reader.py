@@ -25,7 +25,7 @@ from noiseridge.tables.columns.labels import parse_labels
 from noiseridge.tables.columns.roles import resolve_roles
 from noiseridge.tables.columns.statistics import ColumnStatistics
 from noiseridge.tables.formats.table import BlockLoader, Table
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # Parsed blocks are cached for later passes up to this size, and up to this fraction of the memory
 # limit. A larger table is parsed again in each pass.
@@ -62,17 +62,17 @@ class TableReader:
     def __init__(
         self,
         table: Table,
-        selection: Selection,
+        read_options: ReadOptions,
         text_columns: Collection[str] | None,
         model_levels: Sequence[Collection[str]] = (),
     ) -> None:
-        roles = resolve_roles(table, selection, text_columns)
-        separator = selection.decimal or detect_separator_in_sample(table, roles.numeric)
+        roles = resolve_roles(table, read_options, text_columns)
+        separator = read_options.decimal or detect_separator_in_sample(table, roles.numeric)
         # The closure must not refer to `self`: in a cycle, the rows would outlive the request.
         get_separator = cache(lambda: separator or detect_separator_in_table(table, roles.numeric))
         self.table, self.roles, self._known_separator = table, roles, separator
         levels_by_column = dict(zip(roles.features, model_levels, strict=False))
-        self._parser = BlockParser(roles, selection, get_separator, levels_by_column)
+        self._parser = BlockParser(roles, read_options, get_separator, levels_by_column)
         self._get_separator = get_separator
         self._cached_blocks: list[ParsedBlock] | None = None
 
@@ -89,7 +89,7 @@ class TableReader:
             return []
         is_verbatim = column in self.roles.verbatim
         labels = parse_labels(
-            cells, self._parser.selection, self._get_separator, is_verbatim=is_verbatim
+            cells, self._parser.read_options, self._get_separator, is_verbatim=is_verbatim
         )
         return [level for level in labels.levels if level is not None]
 

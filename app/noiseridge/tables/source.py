@@ -47,8 +47,8 @@ from noiseridge.tables.partitions import (
     iter_coded_block_loaders,
     prefix_errors,
 )
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import ScanResult, TableReader
-from noiseridge.tables.selection import Selection
 
 __all__ = ["InputPartition", "PartitionMapper", "list_partitions", "read_source", "scan_input"]
 
@@ -93,11 +93,11 @@ def list_partitions(paths: Sequence[Path], by_row_group: bool) -> list[InputPart
 
 def read_source(
     partitions: Sequence[InputPartition],
-    selection: Selection,
+    read_options: ReadOptions,
     needs_reduction: bool,
     mapper: PartitionMapper | None = None,
 ) -> Source:
-    """Return the validated rows of `partitions`, with the columns that `selection` names.
+    """Return the validated rows of `partitions`, with the columns that `read_options` names.
 
     `needs_reduction` says that the caller will reduce all rows to one summary; see
     `_compute_reduction` for when the result includes it. `mapper` distributes the work on the
@@ -106,20 +106,20 @@ def read_source(
     first_partition = partitions[0]
     if not isinstance(first_partition.content, Path):
         # In memory, strings are exact and nulls are explicit: "NA" is a label like any other.
-        selection = replace(selection, verbatim_labels=True)
+        read_options = replace(read_options, verbatim_labels=True)
     with prefix_errors(first_partition):
-        table = open_table(first_partition.content, selection, first_partition.row_group)
+        table = open_table(first_partition.content, read_options, first_partition.row_group)
         if isinstance(table, SparseRows):
-            return _build_sparse_source(table, selection, len(partitions))
-        first_reader = TableReader(table, selection, text_columns=None)
+            return _build_sparse_source(table, read_options, len(partitions))
+        first_reader = TableReader(table, read_options, text_columns=None)
 
-    scan = scan_input(first_reader, partitions, selection, needs_reduction, mapper)
+    scan = scan_input(first_reader, partitions, read_options, needs_reduction, mapper)
     roles, statistics = scan.first_reader.roles, scan.statistics
 
-    files = ScannedFiles(partitions, scan.results, selection, table)
+    files = ScannedFiles(partitions, scan.results, read_options, table)
     # This check is first, or a "Total" label in a numeric column would be reported as a bad cell.
     files.reject_total_rows()
-    validator = ColumnValidator(roles, selection, statistics, files.locate_row)
+    validator = ColumnValidator(roles, read_options, statistics, files.locate_row)
     validator.check_numbers()
     validator.check_levels()
     validator.check_rows()
@@ -127,7 +127,7 @@ def read_source(
     group_order = sort_groups(statistics.groups, scan.first_reader.read_declared_group_order())
     separators = {result.decimal for result in scan.results}
     columns = replace(
-        derive_encoding(roles, selection, statistics),
+        derive_encoding(roles, read_options, statistics),
         groups=group_order.labels,
         has_chronological_groups=group_order.is_chronological,
         boolean_columns=find_boolean_columns(roles, statistics),
@@ -135,7 +135,7 @@ def read_source(
         # If the files differ, the comma is recorded, since it makes `predict` reject "1.500".
         decimal="," if "," in separators else "." if "." in separators else None,
     )
-    if selection.missing == "fill" and columns.fills and not selection.replicates:
+    if read_options.missing == "fill" and columns.fills and not read_options.replicates:
         sampler = RowSampler.from_statistics(scan.open_reader, columns, statistics)
         samples = (mapper or map)(sampler.sample_partition, partitions)
         columns = add_imputer(columns, samples, statistics)
@@ -149,7 +149,7 @@ def read_source(
         if needs_reduction
         else None,
         notes=[
-            *notes.make_parsing_notes(roles, selection, statistics),
+            *notes.make_parsing_notes(roles, read_options, statistics),
             *notes.make_encoding_notes(columns),
             *notes.make_row_number_notes(roles, statistics),
             *notes.make_leading_zero_notes(roles, table),
@@ -160,7 +160,7 @@ def read_source(
 def scan_input(
     first_reader: TableReader,
     partitions: Sequence[InputPartition],
-    selection: Selection,
+    read_options: ReadOptions,
     needs_reduction: bool,
     mapper: PartitionMapper | None,
 ) -> InputScan:
@@ -171,7 +171,7 @@ def scan_input(
     final_text_columns: set[str] = set()
     open_reader: Callable[[InputPartition], TableReader]
     while True:
-        plan = ReadPlan.from_roles(first_reader.roles, selection, needs_reduction)
+        plan = ReadPlan.from_roles(first_reader.roles, read_options, needs_reduction)
         if len(partitions) == 1 and mapper is None:
             # One reader serves every pass, and can therefore cache its parsed blocks.
             open_reader = partial(_reuse_reader, first_reader)
@@ -188,7 +188,7 @@ def scan_input(
         changed_to_numeric = mistyped & plan.text_columns
         final_text_columns |= changed_to_text
         text_columns = (plan.text_columns | changed_to_text) - changed_to_numeric
-        first_reader = TableReader(first_reader.table, selection, text_columns)
+        first_reader = TableReader(first_reader.table, read_options, text_columns)
 
 
 def _reuse_reader(reader: TableReader, _: InputPartition) -> TableReader:
@@ -237,20 +237,22 @@ def _compute_reduction(
     return None
 
 
-def _build_sparse_source(rows: SparseRows, selection: Selection, partition_count: int) -> Source:
+def _build_sparse_source(
+    rows: SparseRows, read_options: ReadOptions, partition_count: int
+) -> Source:
     """Return the source for a svmlight file, which is already in memory and needs no scan.
 
     A feature is named after its index in the file, so the first is x0 or x1.
     """
-    selects_columns = bool(replace(selection, targets=()).get_column_names())
+    selects_columns = bool(replace(read_options, targets=()).get_column_names())
     if partition_count > 1 or selects_columns:
         message = "A svmlight file must be the only input, and has no named columns to select."
         raise InvalidInputError("unknown_column", message)
-    first_index = rows.resolve_first_index(selection.first_index)
+    first_index = rows.resolve_first_index(read_options.first_index)
     names = [f"x{index}" for index in range(first_index, rows.x.shape[1])]
     dataset = Dataset.from_arrays(Rows(rows.x[:, first_index:], rows.y[:, None]))
-    is_assumed = selection.first_index is None and not rows.has_index_zero
+    is_assumed = read_options.first_index is None and not rows.has_index_zero
     columns = Columns(
-        names, selection.targets[:1], first_index=first_index, first_index_assumed=is_assumed
+        names, read_options.targets[:1], first_index=first_index, first_index_assumed=is_assumed
     )
     return Source(columns, dataset, held_out_row_count=0)

@@ -12,8 +12,8 @@ from noiseridge.core.numerics.arrays import Vector
 from noiseridge.tables.columns.categories import MAX_LEVEL_COUNT, sort_levels
 from noiseridge.tables.formats import TableInput
 from noiseridge.tables.formats.table import Table
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import TableReader
-from noiseridge.tables.selection import Selection
 from noiseridge.tables.source import InputPartition, scan_input
 
 _MAX_CLASS_CODE_COUNT = 10
@@ -83,17 +83,17 @@ class _Distribution:
 
 
 def describe_target(
-    content: TableInput, table: Table, file_options: Selection, target: str
+    content: TableInput, table: Table, file_options: ReadOptions, target: str
 ) -> TargetDescription:
     """Return the description of the column `target` of `table`, which was opened from `content`.
 
     Missing and invalid cells are ignored, since it is for a fit to reject them.
     """
-    selection = replace(
+    read_options = replace(
         file_options, targets=[target], features=(), needs_features=False, labeled_target=True
     )
-    reader = TableReader(table, selection, text_columns=None)
-    scan = scan_input(reader, [InputPartition(content)], selection, False, None)
+    reader = TableReader(table, read_options, text_columns=None)
+    scan = scan_input(reader, [InputPartition(content)], read_options, False, None)
     reader = scan.first_reader
     name = reader.roles.names[reader.roles.targets[0]]
     if reader.roles.text:

@@ -14,7 +14,7 @@ from noiseridge.operations.schemas.prepared_model import PreparedModel
 from noiseridge.refusals import InvalidInputError, Note, format_names, quote_text
 from noiseridge.tables.columns.numbers import parse_numeric_markers
 from noiseridge.tables.new_rows import EncodedRows, RowChunk, RowSource, format_cells
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # A dense chunk of this many elements stays in the cache between its validation and its product.
 _DENSE_CHUNK_ELEMENT_COUNT = 2**19
@@ -25,23 +25,23 @@ _MIN_DENSE_CHUNK_ROW_COUNT = 32
 class ArrayRows(RowSource):
     """The rows of the dense or CSR matrix `x`, which has the model's features in its order.
 
-    `data` is the request's field from which `x` came, or None if it was parsed. Of `selection`,
+    `data` is the request's field from which `x` came, or None if it was parsed. Of `read_options`,
     only the options on missing values apply.
     """
 
     def __init__(
-        self, x: Any, data: FeatureData | None, model: PreparedModel, selection: Selection
+        self, x: Any, data: FeatureData | None, model: PreparedModel, read_options: ReadOptions
     ) -> None:
-        self._x, self._data, self._model, self._missing = x, data, model, selection.missing
-        markers = [*model.columns.missing_values, *selection.missing_values]
+        self._x, self._data, self._model, self._missing = x, data, model, read_options.missing
+        markers = [*model.columns.missing_values, *read_options.missing_values]
         self._markers = parse_numeric_markers(markers)
         # Chunks are loaded on several threads, and appending to a list is atomic.
         self._imputed_counts: list[int] = []
         self._dropped_counts: list[int] = []
 
     @staticmethod
-    def from_data(data: FeatureData, model: PreparedModel, selection: Selection) -> ArrayRows:
-        return ArrayRows(_align_features(data, model.columns.features), data, model, selection)
+    def from_data(data: FeatureData, model: PreparedModel, read_options: ReadOptions) -> ArrayRows:
+        return ArrayRows(_align_features(data, model.columns.features), data, model, read_options)
 
     @override
     def iter_chunks(self, max_row_count: int) -> Iterator[RowChunk]:

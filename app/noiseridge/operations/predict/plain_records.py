@@ -14,7 +14,7 @@ from noiseridge.operations.predict.array_rows import ArrayRows
 from noiseridge.operations.schemas.prepared_model import PreparedModel
 from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.new_rows import format_cells
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 type Records = Sequence[Mapping[str, Any]]
 
@@ -26,18 +26,21 @@ class PlainRecords(ArrayRows):
     """Records that are already encoded as `x`."""
 
     def __init__(
-        self, records: Records, x: Matrix, model: PreparedModel, selection: Selection
+        self, records: Records, x: Matrix, model: PreparedModel, read_options: ReadOptions
     ) -> None:
-        super().__init__(x, None, model, selection)
+        super().__init__(x, None, model, read_options)
         self._records = records
 
     @staticmethod
     def from_records(
-        records: Records, model: PreparedModel, selection: Selection, passthrough: Sequence[str]
+        records: Records,
+        model: PreparedModel,
+        read_options: ReadOptions,
+        passthrough: Sequence[str],
     ) -> PlainRecords | None:
         """Return the encoded `records`, or None if any rule of the table reader could apply."""
         columns = model.columns
-        has_cell_rules = columns.units or columns.missing_values or selection.missing_values
+        has_cell_rules = columns.units or columns.missing_values or read_options.missing_values
         if has_cell_rules or len(records) * len(columns.features) > _MAX_ELEMENT_COUNT:
             return None
         if not _collect_types(records, model.numeric_names) <= {int, float, bool}:
@@ -51,7 +54,7 @@ class PlainRecords(ArrayRows):
         if not all(str(record[name]).isprintable() for record in records for name in passthrough):
             return None  # A lone surrogate cannot be encoded.
         try:
-            return PlainRecords(records, _encode_records(records, model), model, selection)
+            return PlainRecords(records, _encode_records(records, model), model, read_options)
         except KeyError, OverflowError:  # A level is new, or an integer exceeds float64.
             return None
 

@@ -25,11 +25,11 @@ from noiseridge.tables.new_rows import (
     RowChunk,
     RowSource,
     TableRows,
-    build_selection,
+    build_read_options,
     format_column_counts,
 )
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.records import convert_records
-from noiseridge.tables.selection import Selection
 from noiseridge.tables.source import InputPartition
 
 # This bounds the memory of a chunk's output, and the time between two checks for cancellation.
@@ -110,7 +110,7 @@ class Predictions:
 
     def _open_rows(self, request: Any, partitions: Sequence[InputPartition]) -> RowSource:
         model = self.model.prepared
-        options = replace(request.to_file_selection(), missing=request.missing)
+        options = replace(request.to_file_read_options(), missing=request.missing)
         if len(partitions) > 1:
             message = f"`predict` reads one file, not {len(partitions):,}. Call it for each file."
             raise make_data_error("x", message)
@@ -128,14 +128,14 @@ class Predictions:
             return rows
         return self._open_table_rows(convert_records(data.records, model.numeric_names), options)
 
-    def _open_table_rows(self, content: TableInput, options: Selection) -> RowSource:
+    def _open_table_rows(self, content: TableInput, options: ReadOptions) -> RowSource:
         model = self.model.prepared
-        selection = build_selection(model.columns, options)
-        table = open_table(content, selection)
+        read_options = build_read_options(model.columns, options)
+        table = open_table(content, read_options)
         if isinstance(table, SparseRows):
             x = align_sparse_features(table, options.first_index, model.columns, self.notes)
             return ArrayRows(x, None, model, options)
-        return TableRows(table, selection, model.columns, model.numeric_range)
+        return TableRows(table, read_options, model.columns, model.numeric_range)
 
     def _predict_rows(self, encoded: EncodedRows, rows: slice) -> PredictedRows:
         """Return the predictions of `encoded`, which holds the `rows` of the input."""

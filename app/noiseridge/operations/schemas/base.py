@@ -96,8 +96,8 @@ class Options(RequestModel):
         self.scaling = scalings.pop()
         return self
 
-    def get_selection_overrides(self) -> dict[str, Any]:
-        """Return the fields of a file's `Selection` that these options set."""
+    def get_read_overrides(self) -> dict[str, Any]:
+        """Return the fields of a file's `ReadOptions` that these options set."""
         return {}
 
     def can_reduce_while_reading(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, override
 from pydantic import Field
 
 from noiseridge.operations.schemas.base import Integer, MissingValueMarkers, Names, RequestModel
-from noiseridge.tables.selection import MissingValuePolicy, Selection
+from noiseridge.tables.read_options import MissingValuePolicy, ReadOptions
 
 
 class Holdout(RequestModel):
@@ -28,8 +28,8 @@ class CellOptions(RequestModel):
     not_missing: Names | None = None
     """Strings such as "NA" that are levels, not missing values, in a categorical column."""
 
-    def to_file_selection(self) -> Selection:
-        return Selection(
+    def to_file_read_options(self) -> ReadOptions:
+        return ReadOptions(
             decimal=self.decimal,
             missing_values=self.missing_values or (),
             not_missing=self.not_missing or (),
@@ -49,9 +49,9 @@ class FileOptions(CellOptions):
     that index, and otherwise 1. For `predict`, it is that of the model's training file."""
 
     @override
-    def to_file_selection(self) -> Selection:
+    def to_file_read_options(self) -> ReadOptions:
         return replace(
-            super().to_file_selection(),
+            super().to_file_read_options(),
             sheet=self.sheet,
             header_row=self.header_row,
             first_index=self.first_index,
@@ -82,14 +82,14 @@ class ColumnOptions(FileOptions):
     imputes a number by its conditional mean given the row's other numbers, and `mean` by its
     column's mean. Both give a missing category a separate level."""
 
-    def to_selection(self) -> Selection:
-        """Return the selection. An operation that fits no target excludes the `target` columns."""
+    def to_read_options(self) -> ReadOptions:
+        """Return the read options. An operation without a target excludes the `target` columns."""
         target_names = [self.target] if isinstance(self.target, str) else self.target or []
         exclude = list(self.exclude or ())
         if not self.fits_target:
             exclude += target_names
         return replace(
-            self.to_file_selection(),
+            self.to_file_read_options(),
             targets=target_names if self.fits_target else (),
             needs_target=self.fits_target,
             features=self.features,

@@ -42,7 +42,7 @@ from noiseridge.tables.columns.statistics import (
     compute_row_magnitude,
     count_nonzero_values,
 )
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class BlockParser:
     """
 
     roles: ColumnRoles
-    selection: Selection
+    read_options: ReadOptions
     get_decimal_separator: Callable[[], str]
     model_levels: Mapping[int, Collection[str]]
 
@@ -87,7 +87,7 @@ class BlockParser:
         for column in roles.unnamed:
             has_value = ~self._read_labels(frame, column).find_missing_rows()
             self._record_condition(statistics, frame, column, UNNAMED, has_value)
-        if self.selection.has_classes and not roles.text.issuperset(roles.targets):
+        if self.read_options.has_classes and not roles.text.issuperset(roles.targets):
             target = roles.targets[0]
             is_inexact = np.abs(values[:, roles.numeric.index(target)]) >= MIN_INEXACT_INTEGER
             self._record_condition(statistics, frame, target, INEXACT_CLASS, is_inexact)
@@ -106,7 +106,7 @@ class BlockParser:
         statistics.training_row_count = int(is_training.sum())
         statistics.held_out_row_count = int(is_held_out.sum())
         statistics.dropped_row_count = len(frame) - int(is_complete.sum())
-        if self.selection.is_imputing:
+        if self.read_options.is_imputing:
             statistics.imputation_totals = compute_imputation_totals(
                 values[is_training], None if weights is None else weights[is_training]
             )
@@ -144,7 +144,7 @@ class BlockParser:
                 # A class that occurs only in held-out rows still needs its own index.
                 row_mask = row_mask | block.is_held_out
             statistics.training_levels[name] = labels.collect_levels(row_mask)
-            is_imputing = self.selection.is_imputing
+            is_imputing = self.read_options.is_imputing
             if is_imputing and labels.find_missing_rows()[block.is_training].any():
                 statistics.training_levels[name].add(MISSING_LEVEL)
         if block.groups is not None:
@@ -156,7 +156,7 @@ class BlockParser:
         """Return the numeric columns, and the mask of NaN values for each column that has any."""
         columns, missing_masks = self.roles.numeric, {}
         values = self._parse_numeric_columns(frame, statistics)
-        if markers := numbers.parse_numeric_markers(self.selection.missing_values):
+        if markers := numbers.parse_numeric_markers(self.read_options.missing_values):
             values = np.where(np.isin(values, markers), np.nan, values)
         with np.errstate(all="ignore"):
             sums = values.sum(axis=0)
@@ -218,7 +218,7 @@ class BlockParser:
         frame_indices = [self._frame_indices[column] for column in columns]
         cells = pl.concat(frame[:, frame_indices].get_columns())
         values, formats = numbers.parse_numbers(
-            cells, self.get_decimal_separator, self.selection.get_missing_markers()
+            cells, self.get_decimal_separator, self.read_options.get_missing_markers()
         )
         values, formats = values.reshape(len(columns), -1), formats.reshape(len(columns), -1)
         for index in np.flatnonzero(formats.any(axis=1)):
@@ -234,12 +234,12 @@ class BlockParser:
     def _read_labels(self, frame: pl.DataFrame, column: int) -> LabelColumn:
         cells = frame.to_series(self._frame_indices[column])
         is_verbatim = column in self.roles.verbatim
-        if is_verbatim and self.selection.is_imputing and column in self.roles.features:
+        if is_verbatim and self.read_options.is_imputing and column in self.roles.features:
             # An empty cell in a file of new rows could be either, so "" and null are one level.
             cells = cells.cast(pl.String).replace("", None)
         return parse_labels(
             cells,
-            self.selection,
+            self.read_options,
             self.get_decimal_separator,
             is_verbatim=is_verbatim,
             model_levels=self.model_levels.get(column, ()),
@@ -254,7 +254,7 @@ class BlockParser:
             # A replicated measurement is missing only if all its replicates are.
             masks = [missing_masks.get(column, no_rows) for column in columns]
             missing_masks.update(dict.fromkeys(columns, np.logical_and.reduce(masks)))
-        imputed = set(roles.features) if self.selection.is_imputing else set()
+        imputed = set(roles.features) if self.read_options.is_imputing else set()
         imputed -= {roles.groups, *(column for columns in roles.replicates for column in columns)}
         is_complete = np.ones(len(frame), bool)
         for column, is_missing in sorted(missing_masks.items()):
@@ -276,12 +276,12 @@ class BlockParser:
             key = to_category_level(label).lower()
             return numbers.BOOLEAN_DIGITS.get(key, key)
 
-        if self.roles.holdout is None or self.selection.holdout is None:
+        if self.roles.holdout is None or self.read_options.holdout is None:
             return None
-        _, value = self.selection.holdout
-        expected = "" if value in self.selection.get_missing_markers() else to_key(value)
+        _, value = self.read_options.holdout
+        expected = "" if value in self.read_options.get_missing_markers() else to_key(value)
         cells = frame.to_series(self._frame_indices[self.roles.holdout])
-        labels = parse_labels(cells, self.selection, self.get_decimal_separator)
+        labels = parse_labels(cells, self.read_options, self.get_decimal_separator)
         return labels.match_rows(lambda level: to_key(level or "") == expected)
 
 

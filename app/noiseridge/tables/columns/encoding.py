@@ -24,11 +24,11 @@ from noiseridge.tables.columns.cells import ParsedBlock
 from noiseridge.tables.columns.labels import LabelColumn
 from noiseridge.tables.columns.roles import ColumnRoles
 from noiseridge.tables.columns.statistics import ColumnStatistics
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 
 def derive_encoding(
-    roles: ColumnRoles, selection: Selection, statistics: ColumnStatistics
+    roles: ColumnRoles, read_options: ReadOptions, statistics: ColumnStatistics
 ) -> Columns:
     """Return the column names, with the levels and imputed values of the training rows."""
     targets = roles.get_names(roles.targets)
@@ -43,10 +43,10 @@ def derive_encoding(
         inputs=roles.get_names(roles.features),
         targets=targets,
         categories=categories,
-        encoding=selection.encoding,
+        encoding=read_options.encoding,
         labels=labels,
-        fills=_compute_imputed_values(roles, statistics) if selection.is_imputing else None,
-        missing_values=selection.missing_values,
+        fills=_compute_imputed_values(roles, statistics) if read_options.is_imputing else None,
+        missing_values=read_options.missing_values,
     )
     if not columns.features:
         message = "Every feature is a text column with only one level."

@@ -14,7 +14,7 @@ from noiseridge.tables.columns.categories import (
     to_category_level,
 )
 from noiseridge.tables.columns.statistics import Occurrence
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class LabelColumn:
 
 def parse_labels(
     cells: pl.Series,
-    selection: Selection,
+    read_options: ReadOptions,
     get_decimal_separator: Callable[[], str],
     *,
     is_verbatim: bool = False,
@@ -81,8 +81,10 @@ def parse_labels(
     `model_levels`, so that a model trained in memory finds its levels in a file.
     """
     encoded = cells.cast(pl.String).rechunk().to_arrow().dictionary_encode(null_encoding="encode")
-    file_markers = set(map(to_category_level, selection.get_missing_markers()))
-    user_markers = {to_category_level(str(marker).strip()) for marker in selection.missing_values}
+    file_markers = set(map(to_category_level, read_options.get_missing_markers()))
+    user_markers = {
+        to_category_level(str(marker).strip()) for marker in read_options.missing_values
+    }
     is_float = cells.dtype.is_float()
     texts: list[str] = []
     levels: list[str | None] = []

@@ -11,7 +11,7 @@ from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.tables.columns.numbers import is_missing_number, is_number, strip_number_formatting
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.header import casefold_name, normalize_name
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # The names that pandas gives to an unnamed index when it writes or reads a file.
 _PANDAS_INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -19,13 +19,13 @@ _PANDAS_INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _MIN_MONOTONIC_NAME_COUNT = 8
 
 
-def read_column_names(table: Table, selection: Selection) -> list[str]:
+def read_column_names(table: Table, read_options: ReadOptions) -> list[str]:
     """Return the normalized names, with "" for an unnamed column or an unnamed pandas index."""
     names = [
         "" if _PANDAS_INDEX_NAME.fullmatch(name) else normalize_name(name) for name in table.names
     ]
     line = table.header_line
-    if line and selection.header_row is None and _is_data_row(names, table):
+    if line and read_options.header_row is None and _is_data_row(names, table):
         raise InvalidInputError(
             "no_header",
             f"The header on {table.line_unit} {line} looks like a row of data. If it is one, set "

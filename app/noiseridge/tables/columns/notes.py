@@ -10,7 +10,7 @@ from noiseridge.source import Columns
 from noiseridge.tables.columns.roles import ColumnRoles
 from noiseridge.tables.columns.statistics import IMPUTED, MISSING, ColumnStatistics, Occurrence
 from noiseridge.tables.formats.table import Table
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 MAX_LISTED_COLUMN_COUNT = 100
 # With fewer rows, a column may increase in steps of 1 by accident.
@@ -19,7 +19,7 @@ _LEADING_ZERO_LINE = re.compile(r"^0[0-9]+$", re.MULTILINE)
 
 
 def make_parsing_notes(
-    roles: ColumnRoles, selection: Selection, statistics: ColumnStatistics
+    roles: ColumnRoles, read_options: ReadOptions, statistics: ColumnStatistics
 ) -> list[Note]:
     """Return the notes on excluded columns, percentages, imputed values and incomplete rows."""
     notes = list(roles.notes)
@@ -30,7 +30,7 @@ def make_parsing_notes(
         message = f"Missing values were filled: {format_counts(imputed, MAX_LISTED_COLUMN_COUNT)}."
         notes.append(Note("values_filled", message, columns=list(imputed)))
     if statistics.dropped_row_count:
-        outcome = "have no prediction" if selection.is_prediction else "were dropped"
+        outcome = "have no prediction" if read_options.is_prediction else "were dropped"
         missing = statistics.get_occurrences(MISSING)
         message = (
             f"Incomplete rows {outcome} ({statistics.dropped_row_count:,}). "

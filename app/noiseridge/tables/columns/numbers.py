@@ -12,7 +12,7 @@ import polars as pl
 
 from noiseridge.core.numerics.arrays import Indices, Vector
 from noiseridge.tables.header import strip_quotes
-from noiseridge.tables.selection import DEFAULT_MISSING_MARKERS
+from noiseridge.tables.read_options import DEFAULT_MISSING_MARKERS
 
 BOOLEAN_DIGITS = {"true": "1", "false": "0"}
 UNIT_SYMBOLS = "$€£¥%"

@@ -11,7 +11,7 @@ from noiseridge.refusals import InvalidInputError, Note, format_names, quote_tex
 from noiseridge.tables.columns.names import ColumnResolver, read_column_names
 from noiseridge.tables.columns.numbers import is_numeric_column
 from noiseridge.tables.formats.table import Table
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -78,36 +78,36 @@ class _FeatureColumns(NamedTuple):
 
 
 def resolve_roles(
-    table: Table, selection: Selection, text_columns: Collection[str] | None
+    table: Table, read_options: ReadOptions, text_columns: Collection[str] | None
 ) -> ColumnRoles:
-    """Return the roles that `selection` gives to the columns of `table`.
+    """Return the roles that `read_options` gives to the columns of `table`.
 
     `text_columns` names the undeclared columns to parse as labels. If it is None, the first cells
     of each column decide.
     """
-    names = read_column_names(table, selection)
-    if selection.needs_target and not selection.targets:
+    names = read_column_names(table, read_options)
+    if read_options.needs_target and not read_options.targets:
         message = f"Set `target` to the column to predict, one of {format_names(names, 20)}."
         raise InvalidInputError("invalid_request", message, "/target", options=("target",))
     resolver = ColumnResolver(names, table)
     targets = [
-        column for name in selection.targets for column in resolver.resolve_name(name, "/target")
+        column for name in read_options.targets for column in resolver.resolve_name(name, "/target")
     ]
-    weights = resolver.resolve_scalar_column(selection.weights, "/weights")
-    groups = resolver.resolve_scalar_column(selection.groups, "/groups")
-    holdout_name = selection.holdout[0] if selection.holdout else None
+    weights = resolver.resolve_scalar_column(read_options.weights, "/weights")
+    groups = resolver.resolve_scalar_column(read_options.groups, "/groups")
+    holdout_name = read_options.holdout[0] if read_options.holdout else None
     holdout = resolver.resolve_scalar_column(holdout_name, "/holdout/column")
-    excluded = set(resolver.resolve_names(selection.exclude, "/exclude"))
-    declared = set(resolver.resolve_names(selection.categorical, "/categorical"))
+    excluded = set(resolver.resolve_names(read_options.exclude, "/exclude"))
+    declared = set(resolver.resolve_names(read_options.categorical, "/categorical"))
     others = [column for column in (*targets, weights, groups, holdout) if column is not None]
-    if selection.features is None:
+    if read_options.features is None:
         features, saved_index = _select_default_features(
             table, names, {*others, *excluded}, declared
         )
     else:
-        requested = resolver.resolve_names(selection.features, "/features")
+        requested = resolver.resolve_names(read_options.features, "/features")
         features, saved_index = [column for column in requested if column not in excluded], []
-    if selection.needs_features and not features:
+    if read_options.needs_features and not features:
         message = f"No column is left to be a feature. The file has {format_names(names)}."
         raise InvalidInputError("no_features", message)
     # The groups column may have a second role, to hold out a group or to fit group effects.
@@ -116,7 +116,7 @@ def resolve_roles(
     check_shape_limit(table.estimated_row_count // 2, len(features))
 
     may_be_text = set(features)
-    if selection.labeled_target and len(targets) == 1:
+    if read_options.labeled_target and len(targets) == 1:
         may_be_text.update(targets)
     stored_as_labels = _find_stored_labels(table, features, targets)
     declared |= {column for column in stored_as_labels if table.samples[column] == "number"}
@@ -125,17 +125,17 @@ def resolve_roles(
     for column in [*features, *others]:
         kind = table.samples[column]
         if kind == "other" or (kind == "date" and column not in may_be_dates):
-            raise _make_column_kind_error(names[column], kind == "date", selection)
+            raise _make_column_kind_error(names[column], kind == "date", read_options)
     undeclared = may_be_text - declared
     if text_columns is None:
         text = {column for column in undeclared if _is_text_sample(table, column)}
     else:
         text = {column for column in undeclared if names[column] in text_columns}
     verbatim = set()
-    if selection.verbatim_labels:
+    if read_options.verbatim_labels:
         verbatim = {column for column in [*features, *others] if table.samples[column] == "text"}
 
-    unnamed_index, unnamed = _classify_unnamed_columns(table, names, selection)
+    unnamed_index, unnamed = _classify_unnamed_columns(table, names, read_options)
     return ColumnRoles(
         names=names,
         features=features,
@@ -145,7 +145,7 @@ def resolve_roles(
         holdout=holdout,
         replicates=[
             resolver.resolve_names(replicate_names, "/error/replicates")
-            for replicate_names in selection.replicates
+            for replicate_names in read_options.replicates
         ],
         declared_categorical=declared,
         inferred=undeclared - stored_as_labels,
@@ -180,11 +180,11 @@ def _find_stored_labels(table: Table, features: list[int], targets: list[int]) -
 
 
 def _classify_unnamed_columns(
-    table: Table, names: list[str], selection: Selection
+    table: Table, names: list[str], read_options: ReadOptions
 ) -> tuple[list[int], list[int]]:
     """Return the unnamed columns that are row indices, and those that must be empty."""
     index_columns, empty_columns = [], []
-    if selection.features is None:
+    if read_options.features is None:
         for column in (column for column, name in enumerate(names) if not name):
             has_pandas_index_name = bool(table.names[column].strip())
             if column == 0 or has_pandas_index_name:
@@ -211,11 +211,13 @@ def _check_unique_roles(columns: list[int], names: list[str]) -> None:
         )
 
 
-def _make_column_kind_error(name: str, has_dates: bool, selection: Selection) -> InvalidInputError:
+def _make_column_kind_error(
+    name: str, has_dates: bool, read_options: ReadOptions
+) -> InvalidInputError:
     """Return the error for a column whose stored type is unusable as numbers or labels."""
     content = "dates or times" if has_dates else "neither numbers nor text"
     options: tuple[str, ...]
-    if selection.is_prediction:
+    if read_options.is_prediction:
         hint, options = "Convert it to the type that it had in training.", ()
     elif has_dates:
         hint = "Convert it to numbers, or add it to `exclude` or `categorical`."

@@ -19,7 +19,7 @@ from noiseridge.tables.columns.statistics import (
     Occurrence,
 )
 from noiseridge.tables.formats.workbook_xml import MERGED, UNCALCULATED
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # The workbook reader substitutes these placeholders for cells that only appear to be empty.
 PLACEHOLDER_MESSAGES = {
@@ -51,7 +51,7 @@ class ColumnValidator:
     """The checks on a scanned table. `locate_row` converts a row index to a position in a file."""
 
     roles: ColumnRoles
-    selection: Selection
+    read_options: ReadOptions
     statistics: ColumnStatistics
     locate_row: Callable[[int], RowLocation]
 
@@ -96,11 +96,11 @@ class ColumnValidator:
     def check_missing_values(self, hint: str, options: Sequence[str]) -> None:
         """Reject missing values if `missing` is "error". `hint` is a fix that names `options`."""
         first = self._find_first_occurrence(MISSING)
-        if not first or self.selection.missing != "error":
+        if not first or self.read_options.missing != "error":
             return
         missing = self.statistics.get_occurrences(MISSING)
         has_missing_labels = not missing.keys().isdisjoint(self.statistics.levels)
-        if has_missing_labels and not self.selection.verbatim_labels:
+        if has_missing_labels and not self.read_options.verbatim_labels:
             hint += ' If a text such as "NA" is a real level, list it in `not_missing`.'
             options = [*options, "not_missing"]
         name, occurrence = first
@@ -127,8 +127,8 @@ class ColumnValidator:
         else:
             self.check_missing_values(_NO_COMPLETE_ROW_HINT, options=("missing", "exclude"))
             raise self._make_empty_training_set_error()
-        if self.selection.holdout and not statistics.held_out_row_count:
-            name, value = self.selection.holdout
+        if self.read_options.holdout and not statistics.held_out_row_count:
+            name, value = self.read_options.holdout
             message = f"No usable row has {quote_text(value)} in column {quote_text(name)}."
             raise InvalidInputError("empty_holdout", message, "/holdout/value", columns=(name,))
 
@@ -139,7 +139,7 @@ class ColumnValidator:
             return make_no_rows_error()
         missing = self.statistics.get_occurrences(MISSING)
         hint, options = "No row is left.", []
-        if self.selection.missing == "drop":
+        if self.read_options.missing == "drop":
             hint, options = _NO_COMPLETE_ROW_HINT, ["missing", "exclude"]
         message = f"Values are missing: {format_counts(missing)}. {hint}"
         return InvalidInputError("no_rows", message, options=options, columns=list(missing))
@@ -218,7 +218,7 @@ class ColumnValidator:
         if occurrence.count == 1 and sum(other.row == 0 for other in invalid) > 1:
             return "appears to be in a row of units under the header. Remove the row.", []
         prefix = "is not a number. Correct the cell,"
-        if self.selection.is_prediction:  # The model fixes the column roles.
+        if self.read_options.is_prediction:  # The model fixes the column roles.
             return f"{prefix} or list it in `missing_values`.", ["missing_values"]
         if name in roles.get_names(roles.features):
             return (
@@ -227,7 +227,7 @@ class ColumnValidator:
             ), ["missing_values", "exclude", "categorical"]
         if name not in roles.get_names(roles.targets):
             return f"{prefix} or choose a numeric column.", []
-        if self.selection.labeled_target:
+        if self.read_options.labeled_target:
             return f"{prefix} or add a column of classes to `categorical`.", ["categorical"]
         return (
             f"{prefix} or choose a numeric column. For classes, use `train` with `family` set to "

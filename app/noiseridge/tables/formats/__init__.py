@@ -14,7 +14,7 @@ from noiseridge.tables.formats.parquet import ParquetTable
 from noiseridge.tables.formats.svmlight import SparseRows, detect_label_style, read_svmlight
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.formats.workbook import WorkbookTable
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # The path of a file, or the columns of a data frame.
 type TableInput = Path | pa.Table
@@ -44,7 +44,7 @@ _UNSUPPORTED_FORMATS = {
 
 
 def open_table(
-    content: TableInput, selection: Selection, row_group: int | None = None
+    content: TableInput, read_options: ReadOptions, row_group: int | None = None
 ) -> Table | SparseRows:
     """Return a reader for `content`, or the parsed rows if it is an svmlight file.
 
@@ -52,16 +52,16 @@ def open_table(
     """
     claim_polars_pool()
     if not isinstance(content, Path):
-        return MemoryTable(content, selection)
+        return MemoryTable(content, read_options)
     decompressed_file = decompress_file(content)
     path = decompressed_file.path if decompressed_file else content
-    table = _open_file(path, selection, row_group)
+    table = _open_file(path, read_options, row_group)
     if isinstance(table, Table):
         table.decompressed_file = decompressed_file
     return table
 
 
-def _open_file(path: Path, selection: Selection, row_group: int | None) -> Table | SparseRows:
+def _open_file(path: Path, read_options: ReadOptions, row_group: int | None) -> Table | SparseRows:
     """Detect the format of the uncompressed file at `path`, and return it as `open_table` does."""
     with path.open("rb") as file:
         prefix = file.read(_PREFIX_BYTES)
@@ -70,15 +70,15 @@ def _open_file(path: Path, selection: Selection, row_group: int | None) -> Table
             message = f"The file is {description}, and send that."
             raise InvalidInputError("unsupported_format", message)
     if prefix.startswith(ZIP_SIGNATURE):
-        return WorkbookTable(path, selection)
-    if selection.sheet is not None:
+        return WorkbookTable(path, read_options)
+    if read_options.sheet is not None:
         message = "The file is not a workbook, so it has no sheets. Remove `sheet`."
         raise InvalidInputError("unknown_sheet", message, "/sheet", options=("sheet",))
     # A CSV header can also start with "PAR1", but it continues with a printable character.
     if prefix.startswith(b"PAR1") and not prefix[4:5].decode("latin-1").isprintable():
-        return ParquetTable(path, selection, row_group)
+        return ParquetTable(path, read_options, row_group)
     if prefix.startswith((ARROW_FILE_SIGNATURE + b"\0", _ARROW_STREAM_SIGNATURE)):
-        return ArrowTable(path, selection)
-    if label_style := detect_label_style(prefix, selection):
+        return ArrowTable(path, read_options)
+    if label_style := detect_label_style(prefix, read_options):
         return read_svmlight(path, label_style)
-    return DelimitedTable(path, selection)
+    return DelimitedTable(path, read_options)

@@ -10,7 +10,7 @@ from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.limits import check_decompression_limit
 from noiseridge.tables.formats.columnar import BYTES_PER_VALUE, ColumnarTable
 from noiseridge.tables.formats.table import translate_decoder_errors
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 ARROW_FILE_SIGNATURE = b"ARROW1"
 
@@ -29,7 +29,7 @@ class ArrowTable(ColumnarTable):
 
     format_name = "an Arrow file"
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, read_options: ReadOptions) -> None:
         self._path = path
         with translate_decoder_errors(self.format_name), pa.OSFile(str(path)) as file:
             self._has_footer = file.read_at(len(ARROW_FILE_SIGNATURE), 0) == ARROW_FILE_SIGNATURE
@@ -46,7 +46,7 @@ class ArrowTable(ColumnarTable):
                 batch_bytes = max(batch_bytes, total_bytes / max(reader.num_record_batches, 1))
             check_decompression_limit(total_bytes, batch_bytes)
 
-            self.initialize_columns(reader.schema, selection)
+            self.initialize_columns(reader.schema, read_options)
             self.estimated_row_count = total_bytes // (BYTES_PER_VALUE * max(len(self.names), 1))
 
     def iter_batches(self, field_indices: list[int]) -> Iterator[pa.RecordBatch]:
@@ -69,10 +69,10 @@ class MemoryTable(ColumnarTable):
 
     format_name = "a data frame"
 
-    def __init__(self, table: pa.Table, selection: Selection) -> None:
+    def __init__(self, table: pa.Table, read_options: ReadOptions) -> None:
         self._table = table
         self.estimated_row_count = len(table)
-        self.initialize_columns(table.schema, selection)
+        self.initialize_columns(table.schema, read_options)
 
     def iter_batches(self, field_indices: list[int]) -> Iterator[pa.RecordBatch]:
         yield from self._table.select(field_indices).to_batches()

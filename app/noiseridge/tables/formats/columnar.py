@@ -16,7 +16,7 @@ from noiseridge.limits import check_decompression_limit, check_shape_limit
 from noiseridge.refusals import InvalidInputError, quote_text
 from noiseridge.tables.formats.table import BlockLoader, ColumnKind, Table, translate_decoder_errors
 from noiseridge.tables.header import casefold_name
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 BYTES_PER_VALUE = 8
 _MAX_TEXT_BYTES_PER_FRAME = 2**25
@@ -40,17 +40,17 @@ class ColumnarTable(Table):
     def iter_batches(self, field_indices: list[int]) -> Iterator[pa.RecordBatch]:
         """Yield record batches that hold the fields with the ascending `field_indices`."""
 
-    def initialize_columns(self, schema: pa.Schema, selection: Selection) -> None:
-        """Set the column attributes from `schema`, expanding the list fields in `selection`."""
+    def initialize_columns(self, schema: pa.Schema, read_options: ReadOptions) -> None:
+        """Set the column attributes from `schema`, expanding the list fields in `read_options`."""
         self.schema = schema
-        self._can_exclude = not selection.is_prediction
+        self._can_exclude = not read_options.is_prediction
         self.names = []
         self.list_columns = {}
         self.field_index_by_column: list[int] = []
         kinds: list[ColumnKind] = []
         fields = list(zip(schema.names, schema.types, strict=True))
         for field_index, (name, data_type) in enumerate(fields):
-            if length := self._find_list_length(field_index, name, data_type, selection):
+            if length := self._find_list_length(field_index, name, data_type, read_options):
                 check_shape_limit(0, len(self.names) + length)
                 self.list_columns[name] = range(len(self.names), len(self.names) + length)
                 self.names += [f"{name}[{index}]" for index in range(length)]
@@ -140,21 +140,21 @@ class ColumnarTable(Table):
         return pl.DataFrame(series)
 
     def _find_list_length(
-        self, field_index: int, name: str, data_type: pa.DataType, selection: Selection
+        self, field_index: int, name: str, data_type: pa.DataType, read_options: ReadOptions
     ) -> int:
         """Return the number of columns to expand a field into, or 0 if it is to stay one column.
 
         That is the length of the first non-null list. If all are null, it is the number of
-        elements that `selection` names.
+        elements that `read_options` names.
         """
         if pa.types.is_null(data_type):
-            return _count_requested_elements(name, selection)
-        if not _is_selected_list(name, data_type, selection):
+            return _count_requested_elements(name, read_options)
+        if not _is_selected_list(name, data_type, read_options):
             return 0
         for batch in self.iter_batches([field_index]):
             if len(lists := batch.column(0).drop_null()):
                 return len(lists[0])
-        return _count_requested_elements(name, selection) or 1
+        return _count_requested_elements(name, read_options) or 1
 
     def _expand_lists(self, name: str, lists: pa.Array, row_offset: int) -> np.ndarray:
         """Return the elements of `lists`, with shape (list length, rows). A null list gives NaN."""
@@ -196,22 +196,22 @@ def _classify_type(data_type: pa.DataType) -> ColumnKind:
     return "date" if types.is_temporal(data_type) and not types.is_interval(data_type) else "other"
 
 
-def _is_selected_list(name: str, data_type: pa.DataType, selection: Selection) -> bool:
-    """Return whether the field holds lists of numbers, and `selection` uses it or an element."""
+def _is_selected_list(name: str, data_type: pa.DataType, read_options: ReadOptions) -> bool:
+    """Return whether the field holds lists of numbers, and `read_options` uses it or an element."""
     is_list = isinstance(data_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     if not is_list or _classify_type(data_type.value_type) != "number":
         return False
     key = casefold_name(name)
-    if selection.features is None:
-        return key not in map(casefold_name, selection.exclude)
-    requested_names = map(casefold_name, [*selection.features, *selection.targets])
+    if read_options.features is None:
+        return key not in map(casefold_name, read_options.exclude)
+    requested_names = map(casefold_name, [*read_options.features, *read_options.targets])
     return any(key in (requested, requested.rpartition("[")[0]) for requested in requested_names)
 
 
-def _count_requested_elements(name: str, selection: Selection) -> int:
+def _count_requested_elements(name: str, read_options: ReadOptions) -> int:
     """Return how many of the features are elements of the list field `name`, such as "v[0]"."""
     prefix = f"{casefold_name(name)}["
-    return sum(feature.casefold().startswith(prefix) for feature in selection.features or ())
+    return sum(feature.casefold().startswith(prefix) for feature in read_options.features or ())
 
 
 def _to_series(array: pa.Array) -> pl.Series:

@@ -23,7 +23,7 @@ from noiseridge.tables.formats.delimited_layout import (
 from noiseridge.tables.formats.table import POLARS_READ_ERRORS, SAMPLE_ROW_COUNT, BlockLoader, Table
 from noiseridge.tables.formats.text import TextFile
 from noiseridge.tables.header import get_row_width
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # The default chunk size. It is reduced so that the memory limit holds `_CHUNKS_PER_MEMORY_LIMIT`
 # chunks, and increased in proportion for a file with more than `_COLUMNS_PER_CHUNK` columns.
@@ -46,15 +46,15 @@ class DelimitedTable(Table):
 
     line_unit = "line"
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, read_options: ReadOptions) -> None:
         self._file = TextFile(path)
         self.code_page = self._file.code_page
-        self._selection = selection
-        lines = self._file.read_head(SAMPLE_ROW_COUNT + (selection.header_row or 0))
-        layout = detect_layout(lines, selection)
+        self._read_options = read_options
+        lines = self._file.read_head(SAMPLE_ROW_COUNT + (read_options.header_row or 0))
+        layout = detect_layout(lines, read_options)
         header, rows = layout.header, [record.cells for record in layout.body]
         if not header.cells:
-            raise _make_empty_file_error(selection.header_row)
+            raise _make_empty_file_error(read_options.header_row)
         self._separator = layout.separator
         self.defaults_to_decimal_point = self._separator == ","
         self.header_line = header.first_line or None
@@ -135,7 +135,9 @@ class DelimitedTable(Table):
                     has_header=False,
                     separator=self._separator,
                     schema=schema,
-                    null_values=self._selection.get_missing_markers() if may_have_markers else None,
+                    null_values=self._read_options.get_missing_markers()
+                    if may_have_markers
+                    else None,
                     decimal_comma=decimal_comma and self._separator != ",",
                 )
                 if self._is_parsed_correctly(frame, chunk):
@@ -189,7 +191,7 @@ class DelimitedTable(Table):
                         line = self._to_file_line(chunk_index, chunk_line)
                         raise self._make_row_length_error(len(cells), line)
                     yield record
-                elif self._selection.is_prediction and (
+                elif self._read_options.is_prediction and (
                     has_valid_length or (self._separator == " " and record.cells)
                 ):
                     yield record  # This is a row of empty cells, as opposed to an empty line.

@@ -16,7 +16,7 @@ from noiseridge.tables.header import (
     generate_column_names,
     get_row_width,
 )
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # The first separator wins a tie. The comma is last, since it also occurs in numbers and names.
 _SEPARATORS = "\t;|,"
@@ -68,10 +68,10 @@ class DelimitedLayout:
     score: tuple[int, int]
 
 
-def detect_layout(lines: list[str], selection: Selection) -> DelimitedLayout:
+def detect_layout(lines: list[str], read_options: ReadOptions) -> DelimitedLayout:
     """Return the best-scoring layout of `lines`. Its header has no cells if they are all blank."""
-    separators = _list_candidate_separators(lines, selection)
-    layouts = (_parse_layout(lines, separator, selection) for separator in separators)
+    separators = _list_candidate_separators(lines, read_options)
+    layouts = (_parse_layout(lines, separator, read_options) for separator in separators)
     return max(layouts, key=lambda layout: layout.score)
 
 
@@ -106,7 +106,7 @@ def normalize_escaped_quotes(text: str, separator: str) -> str:
     return re.sub(pattern, convert_cell, text, flags=re.MULTILINE)
 
 
-def _list_candidate_separators(lines: list[str], selection: Selection) -> list[str]:
+def _list_candidate_separators(lines: list[str], read_options: ReadOptions) -> list[str]:
     """Return the separators that occur in `lines` outside quoted cells and comments."""
     unquoted_lines = [
         _QUOTED_CELL_OR_COMMENT.sub("", line) if '"' in line or line[0] == "#" else line
@@ -119,16 +119,16 @@ def _list_candidate_separators(lines: list[str], selection: Selection) -> list[s
     elif '" "' in lines[0]:
         separators.append(" ")  # This is R's default, and any commas may be decimal separators.
     lines_with_commas = (line for line in unquoted_lines if "," in line)
-    if selection.decimal == "," and all(map(_DECIMAL_COMMA_NUMBER.fullmatch, lines_with_commas)):
+    if read_options.decimal == "," and all(map(_DECIMAL_COMMA_NUMBER.fullmatch, lines_with_commas)):
         # Every comma is a decimal separator, as in a file of one column, so none may split a row.
         return [";" if separator == "," else separator for separator in separators]
     return separators
 
 
-def _parse_layout(lines: list[str], separator: str, selection: Selection) -> DelimitedLayout:
+def _parse_layout(lines: list[str], separator: str, read_options: ReadOptions) -> DelimitedLayout:
     """Return the layout that `lines` have if their separator is `separator`."""
     # The lines above `header_row` are blanked, not removed, to preserve the line numbers.
-    skipped_line_count = max((selection.header_row or 0) - 1, 0)
+    skipped_line_count = max((read_options.header_row or 0) - 1, 0)
     lines = ["\n"] * skipped_line_count + lines[skipped_line_count:]
     if '\\"' in (text := "".join(lines)):
         lines = list(io.StringIO(normalize_escaped_quotes(text, separator)))
@@ -140,18 +140,18 @@ def _parse_layout(lines: list[str], separator: str, selection: Selection) -> Del
     if not records:
         return DelimitedLayout(separator, Record([], 0, 0), [], score=(0, 0))
 
-    has_header = selection.header_row != 0
+    has_header = read_options.header_row != 0
     if not has_header:
         modal_width = find_modal_width([record.cells for record in records])
         names = generate_column_names(max(modal_width, get_row_width(records[0].cells)))
         records.insert(0, Record(names, 0, 0))
     elif _has_row_names(lines, records):
         records[0].cells.insert(0, "")
-    _strip_comment_prefix(records, selection)
+    _strip_comment_prefix(records, read_options)
 
-    candidates = records if selection.header_row is None else records[:1]
+    candidates = records if read_options.header_row is None else records[:1]
     header_index, match_count = find_header(
-        [record.cells for record in candidates], selection.get_column_names()
+        [record.cells for record in candidates], read_options.get_column_names()
     )
     header, *body = records[header_index:]
     width = len(header.cells)
@@ -175,7 +175,7 @@ def _has_row_names(lines: list[str], records: list[Record]) -> bool:
     )
 
 
-def _strip_comment_prefix(records: list[Record], selection: Selection) -> None:
+def _strip_comment_prefix(records: list[Record], read_options: ReadOptions) -> None:
     """Remove the "# " that numpy.savetxt writes before the header, modifying `records` in place.
 
     "# rooms" can also be a column name, so the prefix is kept unless there is evidence against it.
@@ -187,7 +187,7 @@ def _strip_comment_prefix(records: list[Record], selection: Selection) -> None:
         return
     header = records[first_row_index - 1].cells
     first_row = records[first_row_index].cells
-    requested_names = set(map(casefold_name, selection.get_column_names()))
+    requested_names = set(map(casefold_name, read_options.get_column_names()))
     if header[0] == "#" and len(header) == len(first_row) + 1:
         del header[0]
     elif header[0].startswith("# ") and casefold_name(header[0]) not in requested_names:

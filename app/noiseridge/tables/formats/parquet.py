@@ -14,7 +14,7 @@ from noiseridge.core.data.dataset import compute_block_row_count
 from noiseridge.limits import check_decompression_limit, get_limits
 from noiseridge.tables.formats.columnar import BYTES_PER_VALUE, ColumnarTable
 from noiseridge.tables.formats.table import POLARS_READ_ERRORS, translate_decoder_errors
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # polars is faster on primitive types, but loads all rows at once. pyarrow streams, and supports
 # more types. polars is used up to this size, and up to this fraction of the memory limit.
@@ -40,7 +40,7 @@ class ParquetTable(ColumnarTable):
 
     format_name = "a Parquet file"
 
-    def __init__(self, path: Path, selection: Selection, row_group: int | None) -> None:
+    def __init__(self, path: Path, read_options: ReadOptions, row_group: int | None) -> None:
         self._path = path
         with translate_decoder_errors(self.format_name):
             self._metadata = metadata = pq.read_metadata(path)
@@ -51,7 +51,9 @@ class ParquetTable(ColumnarTable):
             )
             # `metadata.schema` would create a reference cycle between the two objects.
             self.schema = pq.ParquetSchema(metadata).to_arrow_schema()
-            self.initialize_columns(self.schema.with_metadata(metadata.metadata or {}), selection)
+            self.initialize_columns(
+                self.schema.with_metadata(metadata.metadata or {}), read_options
+            )
 
     def iter_frames(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
         total_bytes = BYTES_PER_VALUE * self.estimated_row_count * len(columns)

@@ -16,7 +16,7 @@ from noiseridge.core.numerics.arrays import Vector
 from noiseridge.limits import check_sparse_feature_limit
 from noiseridge.refusals import InvalidInputError, quote_text
 from noiseridge.tables.formats.text import TextFile
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # What starts each line. New rows need no labels, so theirs may be any identifier, or be absent.
 type LabelStyle = Literal["number", "identifier", "absent"]
@@ -72,7 +72,7 @@ class _ParsedLines(NamedTuple):
     values: np.ndarray
 
 
-def detect_label_style(prefix: bytes, selection: Selection) -> LabelStyle | None:
+def detect_label_style(prefix: bytes, read_options: ReadOptions) -> LabelStyle | None:
     """Return the label style of the file that starts with `prefix`, or None if it is not svmlight.
 
     Labels other than numbers are recognized only in new rows for prediction.
@@ -82,9 +82,9 @@ def detect_label_style(prefix: bytes, selection: Selection) -> LabelStyle | None
     # A line with only a numeric label, which is a row of zeros, is no evidence of the format.
     evidence = (line for line in lines if line and not re.fullmatch(_NUMBER_PATTERN, line))
     first_line = next(evidence, None)
-    is_new_rows = selection.is_prediction and selection.header_row is None
+    is_new_rows = read_options.is_prediction and read_options.header_row is None
     if first_line is None:
-        return "identifier" if is_new_rows and selection.expects_svmlight and prefix else None
+        return "identifier" if is_new_rows and read_options.expects_svmlight and prefix else None
     if re.match(_LINE_START_PATTERN, first_line):
         return "identifier" if is_new_rows else "number"
     if not is_new_rows:

@@ -30,7 +30,7 @@ from noiseridge.tables.header import (
     find_modal_width,
     generate_column_names,
 )
-from noiseridge.tables.selection import Selection
+from noiseridge.tables.read_options import ReadOptions
 
 # Maps fastexcel's names of cell errors to Excel's. The others are regular: "Ref" is "#REF!".
 _EXCEL_ERROR_VALUES = {"NA": "#N/A", "Div0": "#DIV/0!", "Name": "#NAME?"}
@@ -59,14 +59,14 @@ class _SheetScore(NamedTuple):
 class WorkbookTable(Table):
     """One sheet, held in memory twice: every cell as text, and the numeric cells as floats."""
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, read_options: ReadOptions) -> None:
         with translate_decoder_errors("an xlsx workbook"), ZipFile(path) as archive:
             check_workbook_size(archive)
             workbook = fastexcel.read_excel(path.read_bytes())
             self.sheets = workbook.sheet_names
-            self.sheet, text, header_index = _choose_sheet(workbook, selection)
+            self.sheet, text, header_index = _choose_sheet(workbook, read_options)
             if text.is_empty() or header_index >= len(text):
-                location = f" from row {header_index + 1} on" if selection.header_row else ""
+                location = f" from row {header_index + 1} on" if read_options.header_row else ""
                 message = f"The sheet {quote_text(self.sheet)} is empty{location}."
                 raise InvalidInputError("empty_file", message)
             numbers = _read_numeric_cells(workbook, self.sheet)
@@ -78,7 +78,7 @@ class WorkbookTable(Table):
         else:
             self.names = generate_column_names(text.width)
         is_kept = _find_nonempty_rows(text).to_numpy()
-        if selection.is_prediction:  # Keep every row up to the last nonempty one.
+        if read_options.is_prediction:  # Keep every row up to the last nonempty one.
             is_kept = np.logical_or.accumulate(is_kept[::-1])[::-1]
         self._row_indices = np.flatnonzero(is_kept & (np.arange(len(text)) > header_index))
         self._text, self._numbers = text[self._row_indices], numbers[self._row_indices]
@@ -120,22 +120,22 @@ def format_without_separator(number: float) -> str:
     return sign + "".join(map(str, digits)) + (f"e{exponent}" if exponent else "")
 
 
-def _choose_sheet(workbook: fastexcel.ExcelReader, selection: Selection) -> _Sheet:
-    """Return the sheet that `selection` names, or else the first with the highest score."""
+def _choose_sheet(workbook: fastexcel.ExcelReader, read_options: ReadOptions) -> _Sheet:
+    """Return the sheet that `read_options` names, or else the first with the highest score."""
     names = workbook.sheet_names
-    if selection.sheet is not None:
-        names = [name for name in names if casefold_name(name) == casefold_name(selection.sheet)]
+    if read_options.sheet is not None:
+        names = [name for name in names if casefold_name(name) == casefold_name(read_options.sheet)]
     if not names:
         message = (
-            f"There is no sheet {quote_text(selection.sheet)}. "
+            f"There is no sheet {quote_text(read_options.sheet)}. "
             f"Set `sheet` to one of {format_names(workbook.sheet_names)}."
         )
         raise InvalidInputError("unknown_sheet", message, "/sheet", options=("sheet",))
-    requested_name_count = len(set(map(casefold_name, selection.get_column_names())))
+    requested_name_count = len(set(map(casefold_name, read_options.get_column_names())))
     max_score = _SheetScore(requested_name_count, True, True, True)
     candidates = []
     for name in names:
-        score, sheet = _score_sheet(workbook, name, selection)
+        score, sheet = _score_sheet(workbook, name, read_options)
         if score == max_score:
             return sheet
         candidates.append((score, sheet))
@@ -143,18 +143,18 @@ def _choose_sheet(workbook: fastexcel.ExcelReader, selection: Selection) -> _She
 
 
 def _score_sheet(
-    workbook: fastexcel.ExcelReader, name: str, selection: Selection
+    workbook: fastexcel.ExcelReader, name: str, read_options: ReadOptions
 ) -> tuple[_SheetScore, _Sheet]:
     """Load the sheet `name` and locate its header. Return its score and its content."""
     excel_sheet = _load_sheet(workbook, name, "string")
     text = _read_text_cells(excel_sheet)
-    skipped_row_count = max((selection.header_row or 0) - 1, 0)
+    skipped_row_count = max((read_options.header_row or 0) - 1, 0)
     rows = text.slice(skipped_row_count, SAMPLE_ROW_COUNT).fill_null("").rows()
     header_index, match_count = find_header(
-        rows[:1] if selection.header_row else rows, selection.get_column_names()
+        rows[:1] if read_options.header_row else rows, read_options.get_column_names()
     )
-    if selection.header_row is not None:
-        header_index = selection.header_row - 1
+    if read_options.header_row is not None:
+        header_index = read_options.header_row - 1
     numeric_count = sum(bool(_NUMERIC_CELL.fullmatch(cell)) for row in rows for cell in row)
     score = _SheetScore(
         matched_name_count=match_count,

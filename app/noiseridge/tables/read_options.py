@@ -14,7 +14,7 @@ MissingValuePolicy = Literal["error", "drop", "fill", "mean"]
 
 
 @dataclass(frozen=True)
-class Selection:
+class ReadOptions:
     """The column roles, by name, and the parsing options of one request.
 
     Most attributes are the upload options of the same name. These are the others.
