@@ -101,6 +101,11 @@ def check_sparse_feature_limit(feature_count: int) -> None:
         )
 
 
+def check_decoding_limit(element_count: float) -> None:
+    """Reject input whose decoding needs the memory of more float64 values than the limit allows."""
+    reserve_budget("decode", peak_element_count=element_count)
+
+
 def check_decompression_limit(total_bytes: float, peak_bytes: float = 0) -> None:
     """Reject a file that decompresses to `total_bytes` if that exceeds the limit.
 

@@ -83,7 +83,6 @@ def fit_model(
     """
     noise, ridge = regularization.noise, regularization.ridge
     link = choose_link(class_count, noise)
-    fits.reserve_fit_budget(problem, noise, class_count if link else 1)
     # A feature that separates one class from the others makes a softmax fit diverge too.
     binary_link: MulticlassLink | None = "one_vs_rest" if link else None
     if not ridge and any(

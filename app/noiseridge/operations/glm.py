@@ -6,7 +6,6 @@ from typing import Any, Literal, get_args
 import numpy as np
 from pydantic import Field
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.glm import fits
 from noiseridge.core.glm.problem import GlmProblem
@@ -116,7 +115,6 @@ def run_glm(source: Source, options: GlmOptions) -> GlmAnswer:
     fitter = _GlmFitter(problem, noise, ridge_lambda, data.held_out, list(source.columns.features))
 
     requested = options.fits or get_args(FitName)
-    fits.reserve_fit_budget(problem, noise if "exact" in requested else None, 1)
     unpenalized = fitter.fit_unpenalized() if "unpenalized" in requested else None
     exact = fitter.fit_exact() if "exact" in requested else None
     quadratic = fitter.fit_quadratic() if "quadratic" in requested else None
@@ -155,12 +153,8 @@ def run_glm(source: Source, options: GlmOptions) -> GlmAnswer:
 def _load_data(source: Source, options: GlmOptions) -> GlmData:
     """Return the rows as a dense matrix, after checking that the fits are within the limits."""
     dataset = require_glm_dataset(source)
-    row_count, feature_count = dataset.row_count, dataset.feature_count
-    check_square_matrix_limit(feature_count, "`glm`", "Send fewer features, or use `train`.")
-    reserve_budget(
-        "glm",
-        flops=8 * row_count * feature_count * min(row_count, feature_count),
-        peak_element_count=8 * row_count * (feature_count + 2),
+    check_square_matrix_limit(
+        dataset.feature_count, "`glm`", "Send fewer features, or use `train`."
     )
     return load_glm_data(dataset.to_dense(), source.columns, options.family, options.positive_label)
 

@@ -17,7 +17,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from noiseridge.core.costs import reserve_budget
+from noiseridge.core.costs import raise_if_cancelled
+from noiseridge.limits import check_decoding_limit
 from noiseridge.operations.schemas.noise import KIND_NAMES
 from noiseridge.refusals import (
     InvalidFieldsError,
@@ -39,8 +40,6 @@ _MAX_OBJECT_COUNT = 10**6
 _MAX_FIELD_COUNT = 1000
 _MAX_ERROR_COUNT = 5
 _MAX_POINTER_SEGMENT_LENGTH = 40
-# Decoding and validating one object takes about as long as visiting this many array elements.
-_ELEMENTS_PER_OBJECT = 1e4
 # The segments that pydantic inserts into an error's location to name a member of a union.
 _UNION_MEMBER_PATTERN = re.compile(r"<\w+>|str|float|bool|list\[.*\]")
 
@@ -163,12 +162,12 @@ def _is_model_class(annotation: Any) -> bool:
 
 def _decode_value(value: Any, layout: _ObjectLayout | None, path: JsonPath) -> Any:
     """Return `value` as dicts, lists and scalars, except that numeric arrays stay `msgspec.Raw`."""
+    raise_if_cancelled()
     if isinstance(value, msgspec.Raw):
         value = _decode_one_level(value, layout, path)
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if layout and isinstance(value, list):
-        reserve_budget("read", element_count=_ELEMENTS_PER_OBJECT * len(value))
         return [_decode_value(item, layout, [*path, index]) for index, item in enumerate(value)]
     if not (layout and isinstance(value, dict)):
         return value
@@ -200,7 +199,7 @@ def _decode_one_level(raw: msgspec.Raw, layout: _ObjectLayout | None, path: Json
         message = f"This field exceeds the limit of {max_bytes // 10**6} MB."
         raise LimitExceededError("option_too_large", message, _format_pointer(path))
     if is_large_field:
-        reserve_budget("decode", peak_element_count=_ELEMENTS_PER_LARGE_FIELD_BYTE * len(raw))
+        check_decoding_limit(_ELEMENTS_PER_LARGE_FIELD_BYTE * len(raw))
     try:
         return msgspec.json.decode(raw)
     except msgspec.ValidationError:

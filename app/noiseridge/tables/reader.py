@@ -4,12 +4,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.reduction import (
     Reduction,
     merge_reductions,
     reduce_block,
-    reserve_reduction_budget,
 )
 from noiseridge.core.numerics.parallel import map_in_parallel
 from noiseridge.limits import get_limits
@@ -101,7 +99,6 @@ class TableReader:
             return [function(*self._parser.parse_block(frame))] if len(frame) else []
 
         table, roles = self.table, self.roles
-        reserve_budget("read", element_count=2 * table.estimated_row_count * len(roles.used))
         loaders = table.iter_blocks(roles.used, roles.numeric, self._known_separator)
         return (
             result for results in map_in_parallel(parse_and_apply, loaders) for result in results
@@ -124,12 +121,7 @@ class TableReader:
         If `columns` is given, the same pass also encodes the rows and reduces them to a summary.
         With `use_cache`, the parsed blocks are kept for `iter_parsed_blocks` if they fit.
         """
-        encoder = None
-        if columns:
-            encoder = self.create_encoder(columns)
-            reserve_reduction_budget(
-                self.table.estimated_row_count, len(columns.features), len(self.roles.targets)
-            )
+        encoder = self.create_encoder(columns) if columns else None
         max_bytes = min(_MAX_CACHE_BYTES, get_limits().memory_bytes * _MAX_CACHE_MEMORY_FRACTION)
         row_bytes = _BYTES_PER_CELL * len(self.roles.used)
         is_caching = use_cache and self.table.estimated_row_count * row_bytes <= max_bytes

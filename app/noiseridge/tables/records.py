@@ -9,14 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from noiseridge.core.costs import reserve_budget
+from noiseridge.limits import check_decoding_limit
 from noiseridge.refusals import InvalidInputError, quote_text
 from noiseridge.tables.columns.categories import normalize_label
 from noiseridge.tables.formats.workbook import format_without_separator
 from noiseridge.tables.header import casefold_name
 
-# Converting one Python object takes about as long as visiting this many array elements.
-_ELEMENTS_PER_CELL = 10
 # An Arrow array's own objects cost as much time and memory as this many cells.
 _CELLS_PER_COLUMN = 200
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
@@ -29,9 +27,7 @@ def convert_records(records: Sequence[Mapping[str, Any]], numeric: Collection[st
     """
     names = list(dict.fromkeys(chain.from_iterable(records)))
     cell_count = (len(records) + _CELLS_PER_COLUMN) * len(names)
-    reserve_budget(
-        "decode", element_count=_ELEMENTS_PER_CELL * cell_count, peak_element_count=cell_count
-    )
+    check_decoding_limit(cell_count)
     numeric_keys = set(map(casefold_name, numeric))
     arrays = [
         _convert_column(

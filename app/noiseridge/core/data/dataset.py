@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
@@ -267,9 +266,6 @@ class Dataset:
         """Return all rows as one block, for an iterative fit. Sparse input stays sparse."""
         if self.sparse_block is not None:
             return self.sparse_block
-        column_count = self.stored_column_count if self.is_coded else self.feature_count
-        element_count = self.row_count * (column_count + self.target_count)
-        reserve_budget("glm", peak_element_count=2 * element_count)
         return Block.from_chunks(list(self.map_blocks(lambda block: block)))
 
 

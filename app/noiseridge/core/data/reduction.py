@@ -7,12 +7,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from noiseridge.core.costs import raise_if_cancelled, reserve_budget
+from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.dataset import (
     Block,
     Dataset,
-    compute_block_row_count,
-    compute_coded_block_row_count,
 )
 from noiseridge.core.data.summary import (
     Summary,
@@ -23,7 +21,6 @@ from noiseridge.core.data.summary import (
 from noiseridge.core.errors import ColumnOutOfRangeError
 from noiseridge.core.numerics.arrays import Indices, Mask, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms
-from noiseridge.core.numerics.parallel import THREAD_COUNT
 
 # Fourth powers of the data must stay within the range of float64.
 MAX_MAGNITUDE = 1e60
@@ -53,31 +50,8 @@ def reduce_dataset(dataset: Dataset, fold_indices: Indices | None = None) -> Red
 
     `fold_indices` has the fold of each group or, if there are no groups, of each training row.
     """
-    fold_count = 1 if fold_indices is None else int(fold_indices.max()) + 1
-    row_count = dataset.row_count
-    if coded := dataset.coded_blocks:
-        reserve_reduction_budget(row_count, coded.column_count, dataset.target_count, fold_count)
-        # Each fold of each block then leaves a factor with a row for each feature, to be merged.
-        block_count = row_count // compute_coded_block_row_count(coded.column_count) + 1
-        row_count = min(row_count, block_count * fold_count * dataset.feature_count)
-    reserve_reduction_budget(row_count, dataset.feature_count, dataset.target_count, fold_count)
     return merge_reductions(
         dataset.to_coded().map_blocks(partial(reduce_block, dataset.one_hot_slices, fold_indices))
-    )
-
-
-def reserve_reduction_budget(
-    row_count: int, feature_count: int, target_count: int = 1, fold_count: int = 1
-) -> None:
-    """Reserve the time and memory to reduce a dataset of this shape."""
-    column_count = feature_count + target_count
-    in_flight_row_count = min(row_count, THREAD_COUNT * compute_block_row_count(column_count))
-    accumulated_row_count = min(row_count, 5 * feature_count * fold_count)
-    reserve_budget(
-        "reduce",
-        flops=row_count * min(row_count, feature_count) * (column_count + target_count),
-        element_count=row_count * column_count,
-        peak_element_count=2 * (in_flight_row_count + accumulated_row_count) * column_count,
     )
 
 

@@ -28,8 +28,6 @@ class Family(ABC):
     target_bounds: tuple[float, float]
     # If the loss is quadratic in t, its expectation depends only on the variance of the noise.
     is_quadratic = False
-    # An expected loss processes about this many array elements for each term of the predictor.
-    cost_per_term = 3
 
     @abstractmethod
     def compute_mean(self, t: Matrix) -> Matrix:
@@ -119,7 +117,6 @@ class BinomialFamily(Family):
     """Logistic regression, with the logit link."""
 
     target_bounds = (0, 1)
-    cost_per_term = 30
 
     @override
     def compute_mean(self, t: Matrix) -> Matrix:

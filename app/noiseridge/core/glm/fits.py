@@ -4,16 +4,13 @@ In this module a `noise` applies to all features, and `ridge` is the lambda of a
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.summary import summarize_rows
 from noiseridge.core.glm.copies import NoisyCopies
-from noiseridge.core.glm.families import Family
 from noiseridge.core.glm.objectives import (
     compute_noise_penalty,
     make_exact_objective,
@@ -33,13 +30,7 @@ from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
-from noiseridge.core.numerics.parallel import THREAD_COUNT
 
-_TYPICAL_EVALUATION_COUNT = 8
-# A fit holds about this many arrays of predictors, and as many of parameters.
-_ARRAY_COUNT_PER_FIT = 10
-# The fixed overhead of one fit takes as long as processing this many array elements.
-_FIT_OVERHEAD_ELEMENT_COUNT = 1e6
 # This keeps the weights of saturated rows positive when the degrees of freedom are computed.
 _MIN_DF_CURVATURE = 1e-100
 
@@ -55,29 +46,6 @@ class GlmFitSummary:
     deviance: float
     mean_deviance: float
     holdout_deviance: float | None
-
-
-def estimate_evaluation_cost(x: Any, family: Family, noise: Noise | None) -> float:
-    """Return the number of array elements that one evaluation of the exact loss processes."""
-    row_count, feature_count = x.shape
-    if noise is None or family.is_quadratic:
-        return float(x.size / 4 + 3 * row_count + feature_count)
-    term_count = x.size if noise.compute_mixture().rates.any() else 0
-    return float(family.cost_per_term * (row_count + term_count) + x.size + feature_count)
-
-
-def reserve_fit_budget(problem: GlmProblem, noise: Noise | None, fit_count: int) -> None:
-    """Reserve the time and the memory of `fit_count` fits, or of as many softmax classes."""
-    x = problem.regressors.x
-    active_noise = noise.select_active_features(problem.scaled) if noise else None
-    evaluation_cost = estimate_evaluation_cost(x, problem.family, active_noise)
-    fit_cost = _TYPICAL_EVALUATION_COUNT * evaluation_cost + _FIT_OVERHEAD_ELEMENT_COUNT
-    feature_element_count = (4 + 6 * min(fit_count, THREAD_COUNT)) * x.size
-    reserve_budget(
-        "glm",
-        element_count=fit_count * fit_cost,
-        peak_element_count=feature_element_count + _ARRAY_COUNT_PER_FIT * fit_count * sum(x.shape),
-    )
 
 
 def fit_exact(
@@ -127,13 +95,6 @@ def fit_noisy_copies(
 
     The errors are in the units of the data. They are None for one copy, or without convergence.
     """
-    row_count, feature_count = problem.regressors.x.shape
-    element_count = row_count * feature_count * copy_count
-    reserve_budget(
-        "draw_copies",
-        flops=4 * element_count * feature_count + 20 * feature_count**3,
-        element_count=10 * element_count + 30 * row_count * copy_count,
-    )
     copies = NoisyCopies(problem, noise.select_active_features(problem.scaled), copy_count, seed)
     null_space = find_null_space(problem, noise, ridge)
     result = minimize_objective(
@@ -185,9 +146,6 @@ def find_null_space(problem: GlmProblem, noise: Noise | None, ridge: float) -> M
     basis = compute_basis(matrix, scaled.tolerance)
     if basis.right is None or basis.rank == active_count:
         return None
-    reserve_budget(
-        "factorize", flops=4 * active_count**2 * basis.rank, peak_element_count=4 * active_count**2
-    )
     return lapack.compute_orthogonal_complement(basis.right).T
 
 

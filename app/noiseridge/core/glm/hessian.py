@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from noiseridge.core.costs import raise_if_cancelled, reserve_budget
+from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.summary import Summary, summarize_rows
 from noiseridge.core.noise.penalty import PenaltyMatrix
@@ -86,14 +86,8 @@ class ApproximateHessian:
     @cached_property
     def _summary(self) -> Summary:
         """The weighted means and the centered factor of `x`."""
-        row_count, feature_count = self.x.shape
-        reserve_budget(
-            "glm",
-            flops=row_count * feature_count * min(row_count, feature_count),
-            peak_element_count=8 * feature_count**2,
-        )
         x = self.x.toarray() if is_sparse(self.x) else self.x
-        return summarize_rows(Rows(x, np.zeros((row_count, 1)), self.weights))
+        return summarize_rows(Rows(x, np.zeros((len(x), 1)), self.weights))
 
     @cached_property
     def _means_and_sums_of_squares(self) -> tuple[Vector, Vector]:
@@ -110,7 +104,6 @@ class ApproximateHessian:
     def _means_and_scatter(self) -> tuple[Vector, Matrix]:
         """Each column's weighted mean, or 0 without an intercept, and the scatter about those."""
         x, weights, (row_count, feature_count) = self.x, self.weights, self.x.shape
-        reserve_budget("glm", flops=row_count * feature_count**2)
         means = weights @ x / weights.sum() if self.has_intercept else np.zeros(feature_count)
 
         def sum_chunk(rows: slice) -> Matrix:
@@ -127,7 +120,6 @@ class ApproximateHessian:
         This is several times faster than QR, and a ridge usually makes it accurate enough.
         """
         means, scatter = self._means_and_scatter
-        reserve_budget("glm", flops=len(means) ** 3)
         matrix = scatter + penalty.to_dense()
         upper = lapack.factorize_cholesky(matrix, 0.0)
         if upper is None or not (np.diag(upper) ** 2 > _MIN_CHOLESKY_PIVOT * np.diag(matrix)).all():
@@ -151,7 +143,6 @@ class ApproximateHessian:
         # A singular penalty may leave fewer rows than columns.
         roots.append(np.zeros((max(feature_count - sum(map(len, roots)), 0), feature_count)))
         stacked = np.vstack(roots)
-        reserve_budget("glm", flops=2 * len(stacked) * feature_count**2)
         upper = np.zeros((0, 0))
         if feature_count:
             factorized = lapack.factorize_leading_columns(stacked, feature_count)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseridge.core.costs import raise_if_cancelled, reserve_budget
+from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.glm.hessian import InverseHessian
 from noiseridge.core.glm.problem import SoftmaxProblem
 from noiseridge.core.numerics import lapack
@@ -78,11 +78,6 @@ class SoftmaxHessian:
         x, weights = self.problem.regressors.x, self.problem.regressors.weights
         shape = len(self.probabilities), 1 + x.shape[1]
         parameter_count = shape[0] * shape[1]
-        reserve_budget(
-            "glm",
-            flops=(len(weights) + parameter_count) * parameter_count**2,
-            peak_element_count=6 * parameter_count**2,
-        )
 
         def sum_chunk(rows: slice) -> Matrix:
             root = self.probabilities[:, None, rows] * self._weight_features(rows)
@@ -113,7 +108,6 @@ class SoftmaxHessian:
         """
         class_count, row_count = self.probabilities.shape
         identity, size = np.eye(class_count), class_count * len(scales[free])
-        reserve_budget("glm", flops=2 * class_count * row_count * size**2)
         penalty_root = np.diag(np.sqrt(np.r_[0, np.full(len(scales) - 1, ridge)][free]))
         constant_root = np.tile(np.diag(np.sqrt(scales[free] / class_count)), class_count)
         upper = np.vstack([np.kron(identity, penalty_root), constant_root])

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseridge.core.costs import raise_if_cancelled, reserve_budget
+from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_gram
 from noiseridge.core.numerics.parallel import split_range
@@ -27,7 +27,6 @@ class DenseCovariance:
     @cached_property
     def precision(self) -> Matrix:
         """The inverse of `matrix`."""
-        reserve_budget("impute", flops=3 * len(self.matrix) ** 3)
         inverse_root = np.linalg.inv(np.linalg.cholesky(self.matrix))
         return compute_gram(inverse_root)
 
@@ -43,7 +42,6 @@ class DenseCovariance:
         With the precision Q, the missing block a of a row has the mean -inverse(Q_aa) Q_ao z_o and
         the covariance inverse(Q_aa). Without `weights`, the sum is skipped and returned as zeros.
         """
-        reserve_budget("impute", flops=2 * z.size * z.shape[1])
         completed, gradients = z.copy(), z @ self.precision
         total = np.zeros(self.matrix.size)
         for rows, patterns, pattern_indices in _iter_pattern_batches(missing):
@@ -73,7 +71,6 @@ class FactorCovariance:
         That is L times the posterior mean of the row's factors, given its observed elements.
         """
         factor_count = self.loadings.shape[1]
-        reserve_budget("impute", flops=4 * z.size * factor_count)
         projections = z / np.sqrt(self.residual_variances) @ self._whitened_loadings
         factors = np.zeros(projections.shape)
         for rows, patterns, pattern_indices in _iter_pattern_batches(missing, factor_count):
@@ -112,7 +109,6 @@ def _iter_pattern_batches(
         patterns = np.nonzero(missing[rows[first_rows]])[1].reshape(-1, missing_count)
         width = factor_count or missing_count
         element_count = width * max(width, missing_count)
-        reserve_budget("impute", flops=4 * len(patterns) * element_count * width)
         for batch in split_range(len(patterns), _BATCH_ELEMENT_COUNT // element_count):
             raise_if_cancelled()
             in_batch = (batch.start <= pattern_indices) & (pattern_indices < batch.stop)

@@ -6,7 +6,6 @@ In this module `z` holds the standardized rows, with shape (row_count, column_co
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.imputation.covariance import DenseCovariance, FactorCovariance
 from noiseridge.core.imputation.imputer import Imputer
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
@@ -37,7 +36,6 @@ def fit_imputer(
 
     `means`, `minimums` and `maximums` describe the observed values of all training rows.
     """
-    reserve_budget("impute", peak_element_count=6 * x.size)
     weights = weights / weights.sum()
     missing = np.isnan(x)
     deviations = np.where(missing, 0, x - means)
@@ -57,7 +55,6 @@ def _fit_dense(z: Matrix, missing: Mask, weights: Vector) -> tuple[Vector, Dense
     offsets: Vector = np.zeros(column_count)
     conditional_covariance: Matrix = np.zeros((column_count, column_count))
     for _ in range(_count_iterations(flops + 20 * (missing.sum(axis=1) ** 3.0).sum())):
-        reserve_budget("impute", flops=flops)
         moments = compute_gram((completed - offsets) * np.sqrt(weights)[:, None])
         moments += conditional_covariance
         moments = (moments + moments.T) / 2
@@ -109,7 +106,6 @@ def _fit_factors(z: Matrix, missing: Mask, weights: Vector) -> tuple[Vector, Fac
     completed = z
     offsets: Vector = np.zeros(z.shape[1])
     for _ in range(_count_iterations(flops)):
-        reserve_budget("impute", flops=flops)
         weighted_rows = (completed - offsets) * np.sqrt(weights)[:, None]
         covariance = _estimate_factor_model(weighted_rows)
         if not missing.any():

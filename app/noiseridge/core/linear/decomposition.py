@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.linear.fit import LinearFit, build_linear_fit
@@ -51,8 +50,6 @@ def decompose_fit(
     signs = compute_leading_signs(spectrum.directions)
     directions = spectrum.directions * signs
     projections = spectrum.projections[:, 0] * signs
-    element_count = design.row_count * dataset.stored_column_count
-    reserve_budget("row_pass", flops=2 * element_count * spectrum.rank, element_count=element_count)
     project_rows = design.make_row_projector(directions)
 
     def compute_row_statistics(rows: Rows) -> Matrix:

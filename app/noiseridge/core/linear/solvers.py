@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.design import Design
 from noiseridge.core.linear.spectrum import append_penalty_rows, compute_spectrum
 from noiseridge.core.noise.penalty import PenaltyMatrix, find_common_value
@@ -71,8 +70,6 @@ def compute_inverse_factor(
 
     Return None if A'A + T is ill conditioned, or may be singular within the column tolerances.
     """
-    column_count = len(total_penalty.diagonal)
-    reserve_budget("factorize", flops=(len(design.matrix) + column_count) * column_count**2)
     inverse_factor = _invert_cholesky_factor(design.gram, total_penalty, max_condition)
     if inverse_factor is None:
         return None
@@ -131,19 +128,17 @@ def _solve_dual(
         z = design.matrix / scales
     else:
         return None
-    row_count, column_count = z.shape
-    reserve_budget("factorize", flops=(column_count + row_count) * row_count**2)
     # Refinement is accurate relative to the largest column, which is too coarse for a much
     # smaller column.
     if not is_evenly_scaled(z):
         max_condition = MAX_GRAM_CONDITION
-    dual_penalty = PenaltyMatrix.from_ridge(ridge, row_count)
+    dual_penalty = PenaltyMatrix.from_ridge(ridge, len(z))
     inverse_factor = _invert_cholesky_factor(compute_gram(z.T), dual_penalty, max_condition)
     if inverse_factor is None:
         return None
     if np.linalg.norm(inverse_factor) * np.linalg.norm(design.tolerance / scales) >= 1:
         return None
-    coefficients = np.zeros((column_count, design.summary.target_count))
+    coefficients = np.zeros((z.shape[1], design.summary.target_count))
     dual_coefficients = np.zeros(design.responses.shape)
     for _ in range(1 + _REFINEMENT_COUNT):
         dual_residuals = design.responses - z @ coefficients - ridge * dual_coefficients

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.linear.spectrum import compute_spectrum
@@ -46,8 +45,6 @@ def compute_compact_svd(
 def compute_full_svd(design: Design, dataset: Dataset | None) -> Svd:
     """Return the SVD with square U (n, n) and V (p, p). U is None if `dataset` is None."""
     n, p = design.row_count, design.feature_count
-    element_count = p**2 if dataset is None else p**2 + n**2
-    reserve_budget("factorize", flops=4 * min(n, p) * element_count)
     compact = compute_compact_svd(design, dataset, None)
     v = _extend_to_orthogonal(compact.v)
     u = None
@@ -63,12 +60,9 @@ def compute_left_vectors(design: Design, dataset: Dataset, directions: Matrix) -
 
     U is orthonormal under the normalized row weights.
     """
-    n = design.row_count
-    p, rank = dataset.stored_column_count, directions.shape[1]
-    reserve_budget("row_pass", flops=n * rank * (2 * p + 3 * rank), element_count=n * p)
     project_rows = design.make_row_projector(directions)
     chunks = list(dataset.to_coded().map_rows(project_rows, design.chunk_row_count))
-    u = np.concatenate(chunks, out=np.empty((n, rank)))
+    u = np.concatenate(chunks, out=np.empty((design.row_count, directions.shape[1])))
     # X V / d is orthonormal only to within machine epsilon times the condition number.
     weights = None if design.summary.has_equal_weights else collect_row_weights(design, dataset)
     return make_orthonormal(u, weights)

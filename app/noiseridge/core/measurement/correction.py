@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import fdtri
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.errors import (
@@ -138,11 +137,6 @@ def _build_system(design: Design, error: ErrorEstimate) -> _DiagonalizedSystem:
     basis = compute_basis(design.matrix, design.tolerance)
     if basis.rank < feature_count:
         raise RankDeficientError(feature_count, basis.rank)
-    reserve_budget(
-        "factorize",
-        flops=12 * feature_count**3,
-        peak_element_count=8 * feature_count * (feature_count + len(error.covariances)),
-    )
     scales = design.scales[design.active]
     error_scatter = covariance[np.ix_(design.active, design.active)] / scales / scales[:, None]
     error_scatter *= design.row_count - int(design.intercept)

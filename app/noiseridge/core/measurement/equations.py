@@ -19,7 +19,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.measurement.error import ErrorEstimate, RowErrorTerms, build_symmetric
@@ -131,10 +130,6 @@ class EstimatingEquations:
     def compute_linearization(self, theta: Vector) -> Linearization:
         """Return the score and its derivatives at `theta`, from one pass over the rows."""
         parameter_count = len(theta)
-        element_count = self.design.row_count * (parameter_count + len(self.error.covariances))
-        reserve_budget(
-            "row_pass", flops=8 * element_count * parameter_count, element_count=4 * element_count
-        )
         sums = sum_arrays(self.map_rows(lambda rows: self._sum_chunk(theta, rows)))
         score, jacobian, information = np.split(sums, [1, 1 + parameter_count], axis=1)
         return Linearization(score[:, 0], jacobian, information)

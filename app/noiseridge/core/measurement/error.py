@@ -20,7 +20,6 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.measurement.replicates import Measurements, Replicates
@@ -223,7 +222,6 @@ def _estimate_from_rows(
         )
 
     left, right = specification.entry_features
-    reserve_budget("row_pass", element_count=12 * design.row_count * len(left))
     multiplier_sums, squared_multiplier_sums, sums_of_products, df, squared_weight_df = sum_arrays(
         dataset.map_rows(sum_chunk, specification.get_chunk_row_count(design))
     )

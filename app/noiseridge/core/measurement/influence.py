@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.equations import EstimatingEquations, ScoreTerms
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -129,10 +128,5 @@ def _sum_derivatives(
         )
         return np.hstack([sums, np.pad(dscore_dvisit.reshape(len(theta), -1), ((1, 0), (0, 0)))])
 
-    reserve_budget(
-        "row_pass",
-        flops=4 * design.row_count * len(theta) * entry_count,
-        element_count=4 * design.row_count * (len(theta) + entry_count),
-    )
     sums = sum_arrays(equations.map_rows(sum_chunk))
     return sums[0, :entry_count], sums[1:, :entry_count], sums[1:, entry_count:]

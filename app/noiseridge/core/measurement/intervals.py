@@ -20,7 +20,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri, stdtrit
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.measurement.error import build_symmetric
 from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.measurement.sandwich import SandwichVariance
@@ -110,12 +109,7 @@ def _decompose_effects(function: InfluenceFunction, standard_errors: Vector) -> 
     equations, error = function.equations, function.equations.error
     specification = error.specification
     entries, (left, right) = specification.replicate_entries, specification.replicate_pairs
-    size, coefficient_count = len(specification.replicated_features), len(standard_errors)
-    reserve_budget(
-        "factorize",
-        flops=20 * coefficient_count * size**3,
-        peak_element_count=6 * coefficient_count * size**2,
-    )
+    size = len(specification.replicated_features)
     df = error.effective_df[entries]
     covariance = build_symmetric(error.covariances[entries], left, right, size)
     deviations = np.sqrt(np.diag(covariance))

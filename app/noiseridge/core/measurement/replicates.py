@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.errors import NoReplicatesError
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
@@ -81,12 +80,6 @@ class Replicates:
         """
         feature_count, visit_count = len(columns), max(map(len, columns))
         zero_effects = np.zeros((feature_count, visit_count))
-        reserve_budget(
-            "row_pass",
-            flops=(4 * dataset.row_count + 20 * visit_count) * feature_count * visit_count**2,
-            element_count=8 * dataset.row_count * zero_effects.size,
-            peak_element_count=8 * feature_count * visit_count**2,
-        )
 
         def sum_chunk(rows: Rows) -> _VisitSums:
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights

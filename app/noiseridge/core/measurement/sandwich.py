@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
@@ -48,13 +47,6 @@ def estimate_variance(function: InfluenceFunction) -> SandwichVariance | None:
     residual_df = row_count - parameter_count
     if residual_df < 1 or group_count == 1:
         return None
-    element_count = row_count * (parameter_count + len(equations.error.covariances))
-    reserve_budget(
-        "row_pass",
-        flops=6 * element_count * parameter_count,
-        element_count=2 * element_count,
-        peak_element_count=10 * group_count * parameter_count,
-    )
     with np.errstate(all="ignore"):
         variance = _estimate_for_groups(function) if group_count else _estimate_for_rows(function)
     return variance._replace(df=np.minimum(variance.df, residual_df))

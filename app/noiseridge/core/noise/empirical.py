@@ -5,7 +5,6 @@ from typing import Never
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.noise.additive import Additive
 from noiseridge.core.noise.base import Mixture, Noise, NoiseVariance
@@ -30,7 +29,6 @@ class Empirical(Noise):
         root = samples / np.sqrt(sample_count)
         if sample_count <= feature_count:
             return Empirical(root)
-        reserve_budget("factorize", flops=2 * sample_count * feature_count**2)
         return Empirical(np.linalg.qr(root, mode="r"))
 
     @property

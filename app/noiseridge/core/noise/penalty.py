@@ -9,7 +9,6 @@ from typing import override
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_covariance_root, compute_gram
 
@@ -92,7 +91,6 @@ class PenaltyMatrix:
     def compute_root(self) -> Matrix:
         """Return G (k, p) with G'G = P."""
         indices = np.flatnonzero(self.diagonal)
-        reserve_budget("factorize", peak_element_count=6 * len(indices) * len(self.diagonal))
         root = np.zeros((len(indices), len(self.diagonal)))
         root[np.arange(len(indices)), indices] = np.sqrt(self.diagonal[indices])
         return root
@@ -142,7 +140,6 @@ class _LowRankPenalty(PenaltyMatrix):
 
     @override
     def to_dense(self) -> Matrix:
-        reserve_budget("factorize", peak_element_count=2 * len(self.diagonal) ** 2)
         return compute_gram(self.root) + np.diag(self.independent)
 
     @override

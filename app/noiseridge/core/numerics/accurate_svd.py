@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.numerics import lapack, triangular
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.basis import compute_basis, estimate_factorization_peak
+from noiseridge.core.numerics.basis import compute_basis
 from noiseridge.core.numerics.linalg import (
     MAX_GRAM_CONDITION,
     SMALL_PROBLEM_FLOPS,
@@ -34,17 +33,12 @@ def compute_accurate_svd(a: Matrix, tolerance: Vector) -> SvdFactors:
     `tolerance` has shape (n,) and determines the rank, as in `compute_basis`.
     """
     flops = a.size * min(a.shape)
-    reserve_budget(
-        "factorize", flops=8 * flops, peak_element_count=estimate_factorization_peak(*a.shape)
-    )
     if flops > SMALL_PROBLEM_FLOPS and (factors := _try_gram_svd(a, tolerance)):
         return factors
     basis = compute_basis(a, tolerance)
     if basis.rank == 0 or is_evenly_scaled(a) or is_evenly_scaled(basis.core):
-        reserve_budget("factorize", flops=12 * basis.rank**3)
         u, d, v = _compute_direct_svd(basis.core)
     else:
-        reserve_budget("factorize", flops=80 * basis.rank**3)
         u, d, v = lapack.compute_jacobi_svd(basis.core)
     if basis.right is not None:
         v = multiply_matrices(basis.right, v)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
+from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.numerics import lapack, triangular
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import (
@@ -45,14 +45,6 @@ class Basis:
         return values if self.right is None else self.right @ values
 
 
-def estimate_factorization_peak(row_count: int, column_count: int) -> int:
-    """Return how many float64 values the basis or the SVD of a matrix of this shape needs at once.
-
-    The counts are measured: copies of the matrix, and square factors with LAPACK's workspace.
-    """
-    return 4 * row_count * column_count + 6 * min(row_count, column_count) ** 2
-
-
 def compute_basis(a: Matrix, tolerance: Vector) -> Basis:
     """Return the decomposition of the (m, n) matrix `a`.
 
@@ -61,11 +53,7 @@ def compute_basis(a: Matrix, tolerance: Vector) -> Basis:
     row_count, column_count = a.shape
     if not a.size:
         return _make_empty_basis(row_count, column_count)
-    reserve_budget(
-        "factorize",
-        flops=6 * a.size * min(a.shape),
-        peak_element_count=estimate_factorization_peak(*a.shape),
-    )
+    raise_if_cancelled()
     if row_count >= column_count:
         full_rank_basis = _try_full_column_rank(a, tolerance)
     else:

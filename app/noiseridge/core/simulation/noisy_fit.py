@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.scaling import ScaledFeatures
@@ -184,9 +183,6 @@ def _sample_from_rows(
         count_draws = float  # Each copy takes one draw for each element.
     else:
         draw, count_draws = partial(draw_sums, noise), noise.count_draws
-    draws_per_element = sum(map(count_draws, np.diff([0, *checkpoints]).tolist()))
-    draw_count = design.row_count * design.feature_count * draws_per_element
-    reserve_budget("draw_copies", flops=draw_count * design.feature_count, element_count=draw_count)
     samples, score_scatter = sample_rows(design, dataset, draw, count_draws, checkpoints, plan.seed)
 
     covariance = exact.matrix
@@ -228,7 +224,7 @@ def _build_result(
 
 
 def _choose_checkpoints(design: Design, copy_count: int, sampled_row_count: int) -> list[int]:
-    """Return geometrically spaced copy counts up to `copy_count`, and reserve their budget.
+    """Return geometrically spaced copy counts up to `copy_count`.
 
     Each checkpoint costs one fit, so large problems get fewer of them.
     """
@@ -237,15 +233,7 @@ def _choose_checkpoints(design: Design, copy_count: int, sampled_row_count: int)
     fit_count = int(np.clip(_CHECKPOINT_FLOP_BUDGET / flops_per_fit, *_CHECKPOINT_COUNT_RANGE))
     first = 1 if fit_count > 2 else max(1, copy_count // 4)
     candidates = set(map(_round_to_one_digit, np.geomspace(first, copy_count, fit_count)[:-1]))
-    checkpoints = [*sorted(count for count in candidates if count < copy_count), copy_count]
-    element_count = sampled_row_count * feature_count * (len(checkpoints) + 8)
-    reserve_budget(
-        "simulate",
-        flops=element_count * feature_count + 8 * (len(checkpoints) + 1) * feature_count**3,
-        element_count=element_count,
-        peak_element_count=(8 * len(checkpoints) + 12) * feature_count**2,
-    )
-    return checkpoints
+    return [*sorted(count for count in candidates if count < copy_count), copy_count]
 
 
 def _round_to_one_digit(value: float) -> int:

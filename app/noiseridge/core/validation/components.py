@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.factor import undo_reflection
 from noiseridge.core.linear.path import RegularizationPath
@@ -115,9 +114,7 @@ class Components:
         Each component is modified only by those before it. One with a small singular value keeps
         its rounding error, but as a backward error, which has little effect on a penalized fit.
         """
-        design, rank = self.path.design, self.path.spectrum.rank
-        flops = 2 * design.row_count * rank * (design.feature_count + 2 * rank)
-        reserve_budget("leave_one_out", flops=flops, peak_element_count=12 * rank**2)
+        design = self.path.design
 
         def compute_cross_products(rows: Rows, coordinates: Matrix) -> Matrix:
             u = self._insert_intercept(coordinates, intercept_value=1)

@@ -9,26 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from noiseridge.core import training
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.scaling import Scaling
 from noiseridge.core.glm.families import Family
-from noiseridge.core.glm.fits import estimate_evaluation_cost
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.model import LinearModel
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
-from noiseridge.core.numerics.parallel import THREAD_COUNT, map_in_parallel
+from noiseridge.core.numerics.parallel import map_in_parallel
 from noiseridge.core.training import MeanScore, Regularization
 from noiseridge.core.validation.extrapolation import Extrapolations, find_extrapolations
 from noiseridge.core.validation.folds import FoldAssignment, ValidationScores
 from noiseridge.core.validation.glm_path import PathFitter
 
-# The fixed overhead of one evaluation takes as long as processing this many array elements.
-_EVALUATION_OVERHEAD_ELEMENT_COUNT = 1e5
-# A path needs this many evaluations for its first fit, in addition to one for each model.
-_COLD_START_EVALUATION_COUNT = 3
-# A thread holds about this many arrays with the size of the features, or of the predictors.
-_ARRAY_COUNT_PER_THREAD = 8
 _EMPTY_SCORE = MeanScore(0.0, 0.0)
 _FAILED_SCORE = MeanScore(math.nan, math.nan)
 
@@ -103,7 +95,6 @@ class GlmCrossValidator:
 
         With `is_approximate`, the fits treat each noisy linear predictor as normal.
         """
-        self._reserve_budget(path, is_approximate)
         fold_scores = list(
             map_in_parallel(
                 lambda fold_index: self._score_fold(fold_index, path, is_approximate),
@@ -148,21 +139,6 @@ class GlmCrossValidator:
             models[0],
             intercepts=np.mean([model.intercepts for model in models], axis=0),
             coefficients=np.mean([model.coefficients for model in models], axis=0),
-        )
-
-    def _reserve_budget(self, path: Sequence[Regularization], is_approximate: bool) -> None:
-        x, fold_count = self.rows.x, len(self.folds.scored_folds)
-        column_count = self.class_count if self.class_count > 2 else 1
-        exact_noise = None if is_approximate else path[0].noise
-        evaluation_cost = estimate_evaluation_cost(x, self.family, exact_noise)
-        evaluation_count = fold_count * column_count * (len(path) + _COLD_START_EVALUATION_COUNT)
-        array_size = x.size + column_count * sum(x.shape)
-        warm_start_size = 4 * fold_count * column_count * x.shape[1]
-        reserve_budget(
-            "tune_glm",
-            element_count=evaluation_count * (evaluation_cost + _EVALUATION_OVERHEAD_ELEMENT_COUNT),
-            peak_element_count=(2 + _ARRAY_COUNT_PER_THREAD * THREAD_COUNT) * array_size
-            + warm_start_size,
         )
 
     def _score_fold(

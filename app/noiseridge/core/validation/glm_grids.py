@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.noise import NoiseKind
 from noiseridge.core.numerics.arrays import Vector
@@ -93,7 +92,6 @@ def _estimate_min_variance(problem: GlmProblem) -> float:
     rank = min(x.shape)
     if problem.regressors.is_sparse or not 0 < rank <= _MAX_DECOMPOSED_RANK:
         return float(mean_squares.min())
-    reserve_budget("tune_glm", flops=(x.size + 4 * rank**2) * rank)
     root = x - (weights @ x if problem.scaled.intercept else 0)
     root *= np.sqrt(weights)[:, None]
     root /= np.sqrt(mean_squares)

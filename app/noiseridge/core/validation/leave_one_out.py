@@ -11,7 +11,6 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.numerics.accurate_svd import MAX_REFINABLE_CONDITION
@@ -101,15 +100,6 @@ class LeaveOneOutScorer:
 
     def __call__(self, strengths: Vector, targets: slice) -> ValidationScores:
         path, design = self.path, self.path.design
-        row_count, feature_count = design.row_count, self.dataset.stored_column_count
-        target_count = design.responses[:, targets].shape[1]
-        score_count = len(strengths) * target_count
-        row_flops = 2 * path.spectrum.rank * (feature_count + len(strengths) + score_count)
-        reserve_budget(
-            "leave_one_out",
-            flops=row_count * row_flops,
-            element_count=row_count * (feature_count + score_count) / 4,
-        )
         min_strength = _MIN_RELATIVE_STRENGTH * path.half_shrinkage_strengths[0]
         complements = path.compute_shrinkage_complement(np.maximum(strengths, min_strength))
 
@@ -141,7 +131,7 @@ class LeaveOneOutScorer:
             if self.outlier_scorer and score.outliers:
                 outliers = Rows.from_chunks(score.outliers)
                 score.sums += self.outlier_scorer.sum_errors(outliers, strengths, targets)
-            return ValidationScores.from_row_sums(score.sums, row_count)
+            return ValidationScores.from_row_sums(score.sums, design.row_count)
 
     def omit_extrapolations(self) -> tuple[LeaveOneOutScorer, Extrapolations]:
         """Return a scorer of the rows that were no extrapolations in an earlier call."""
@@ -211,9 +201,7 @@ class LeaveOneOutScorer:
         This uses the off-diagonal entries in those rows of the hat matrix H. From H H = H, the sum
         of their squares is h (1 - h). From H r = 0, their product with the other residuals is -h r.
         """
-        design, components = self.path.design, self._components
-        row_flops = 2 * (len(terms.u) * design.feature_count + terms.u.size)
-        reserve_budget("leave_one_out", flops=design.row_count * row_flops)
+        components = self._components
 
         def sum_hat_products(others: _RowTerms, intercept_leverage: float) -> Matrix:
             """Return the contribution of `others` to h (1 - h), stacked on that to -h r."""

@@ -7,7 +7,6 @@ from itertools import accumulate
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.dataset import Block, Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import Reduction, merge_reductions, reduce_dataset
@@ -137,13 +136,6 @@ class FoldScorer:
         fold_rows: FoldRows | None = None,
     ) -> None:
         fold_count = len(folds)
-        feature_count, column_count = folds[0].feature_slice.stop, len(folds[0].shift)
-        rank = min(feature_count, sum(fold.row_count for fold in folds))
-        reserve_budget(
-            "folds",
-            flops=12 * fold_count * rank**2 * column_count,
-            peak_element_count=6 * fold_count * rank * column_count,
-        )
         scored_folds = range(1 if forward else 0, fold_count)
         if fold_rows and fold_rows.is_cheaper_than_merging():
             training_sets = fold_rows.iter_training_sets(forward)
@@ -167,10 +159,6 @@ class FoldScorer:
 
     def __call__(self, strengths: Vector, targets: slice) -> ValidationScores:
         fits, fold_weights = zip(*self._fits.values(), strict=True)
-        product_count = sum(
-            fit.validation_u.size * fit.validation_y[:, targets].shape[1] for fit in fits
-        )
-        reserve_budget("folds", flops=2 * product_count * len(strengths))
         errors = map_in_parallel(lambda fit: fit.compute_errors(strengths, targets), fits)
         return ValidationScores.from_folds(np.array(list(errors)), np.array(fold_weights))
 

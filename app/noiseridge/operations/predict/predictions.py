@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.typical_range import MAX_STANDARD_DEVIATIONS
 from noiseridge.core.numerics.arrays import Indices, Matrix
 from noiseridge.core.numerics.parallel import map_in_parallel
@@ -140,10 +139,6 @@ class Predictions:
     def _predict_rows(self, encoded: EncodedRows, rows: slice) -> PredictedRows:
         """Return the predictions of `encoded`, which holds the `rows` of the input."""
         fits, x, is_dropped = self.model.prepared.fits, encoded.x, encoded.is_dropped
-        fit_count = len(fits.intercepts)
-        reserve_budget(
-            "row_pass", flops=2 * x.size * fit_count, element_count=x.shape[0] * fit_count
-        )
         with np.errstate(all="ignore"):
             predictors = fits.compute_predictors(x)
             if is_dropped is not None:

@@ -7,7 +7,6 @@ from typing import Annotated, TypeVar
 import numpy as np
 from pydantic import Discriminator, Field, Tag
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.numerics import triangular
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -172,7 +171,6 @@ def validate_covariance(matrix: Matrix, feature_count: int, pointer: str) -> Mat
         )
     if (np.diag(matrix) < 0).any() or np.abs(matrix).max() > MAX_MAGNITUDE**2:
         raise make_error("have variances from 0 to 1e120 on its diagonal")
-    reserve_budget("factorize", flops=feature_count**3, peak_element_count=6 * matrix.size)
     standard_deviations = np.sqrt(np.diag(matrix))
     bounds = np.outer(standard_deviations, standard_deviations)
     if (np.abs(matrix - matrix.T) > _CORRELATION_TOLERANCE * bounds).any():

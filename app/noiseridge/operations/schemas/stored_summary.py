@@ -12,7 +12,6 @@ from noiseridge.core.data.reduction import (
     drop_feature,
     insert_reference_level,
     merge_reductions,
-    reserve_reduction_budget,
 )
 from noiseridge.core.data.summary import Summary
 from noiseridge.limits import check_shape_limit
@@ -120,7 +119,6 @@ def merge_stored_summaries(summaries: Sequence[StoredSummary], encoding: Encodin
     factor_row_count = sum(len(summary.factor) for summary in summaries)
     feature_count = len(summaries[0].feature_names)
     check_shape_limit(factor_row_count, feature_count)
-    reserve_reduction_budget(factor_row_count, feature_count)
     first_columns = _infer_columns(summaries[0], "/data/summaries/0")
     reductions = []
     for index, summary in enumerate(summaries):

@@ -11,9 +11,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from noiseridge.core.costs import reserve_budget
 from noiseridge.core.numerics.arrays import Vector
-from noiseridge.limits import check_sparse_feature_limit
+from noiseridge.limits import check_decoding_limit, check_sparse_feature_limit
 from noiseridge.refusals import InvalidInputError, quote_text
 from noiseridge.tables.formats.text import TextFile
 from noiseridge.tables.read_options import ReadOptions
@@ -100,8 +99,7 @@ def detect_label_style(prefix: bytes, read_options: ReadOptions) -> LabelStyle |
 
 def read_svmlight(path: Path, label_style: LabelStyle) -> SparseRows:
     """Return all rows of the file at `path`, with labels of 0 unless `label_style` is "number"."""
-    element_count = path.stat().st_size / _MIN_BYTES_PER_NUMBER
-    reserve_budget("read", element_count=element_count, peak_element_count=element_count)
+    check_decoding_limit(path.stat().st_size / _MIN_BYTES_PER_NUMBER)
     parsed_chunks = []
     line_offset = 0
     for chunk in TextFile(path).iter_chunks(0, _CHUNK_BYTES):
