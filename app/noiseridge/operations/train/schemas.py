@@ -48,7 +48,7 @@ class TrainOptions(Options):
             raise InvalidInputError("invalid_request", message, options=("levels", "tune"))
         return self
 
-    def get_selection_overrides(self) -> dict[str, Any]:
+    def get_read_overrides(self) -> dict[str, Any]:
         return {"labeled_target": self.family in (None, "binomial")}
 
     def can_reduce_while_reading(self) -> bool:
