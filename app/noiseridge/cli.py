@@ -161,7 +161,7 @@ def _add_training_arguments(parser: ArgumentParser) -> None:
     add("--penalty", type=_parse_json, metavar="JSON", help='a ridge penalty, such as {"alpha": 1}')
     add(
         "--scaling",
-        choices=["none", "center", "standardize", "unit_norm"],
+        choices=["none", "center", "standardize", "standardize_continuous", "unit_norm"],
         help="(default: standardize, or none for sparse data and for --no-intercept alone)",
     )
     add("--no-intercept", dest="intercept", action="store_false", help="fit no intercept")

@@ -51,6 +51,14 @@ def test_sklearn_translation_reproduces_fit():
         assert_close(Ridge(**arguments).fit(z / divisors, Y, w).coef_ / divisors, expected)
 
 
+def test_sklearn_translation_reproduces_fit_without_rows_of_weight_zero():
+    is_kept = np.arange(40) % 3 > 0
+    result = call_library("ridge", X, Y, {"weights": WEIGHTS * is_kept}, penalty={"lambda": 2})
+    weights = WEIGHTS[is_kept] / WEIGHTS[is_kept].mean()
+    model = Ridge(result["penalty"]["translations"]["sklearn"]["alpha"])
+    assert_close(model.fit(X[is_kept], Y[is_kept], weights).coef_, result["ridge"]["coefficients"])
+
+
 def test_statsmodels_translation_reproduces_fit():
     cases = list(iter_translated_cases("statsmodels"))
     assert len(cases) == len(CASES)

@@ -59,7 +59,7 @@ class SvdAnswer(PerRowResponse):
 
 def run_svd(source: Source, options: SvdOptions) -> SvdAnswer:
     """Factorizes the scaled features as U D V', whether tall, wide or rank-deficient. It needs no
-    target. With `scaling` other than `none`, this is principal component analysis."""
+    target. With a `scaling` that centers every feature, this is principal component analysis."""
     design = source.build_design(options.scaling, intercept=False)
     row_count, feature_count = design.row_count, design.feature_count
     notes = []

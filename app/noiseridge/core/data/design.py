@@ -8,7 +8,7 @@ import numpy as np
 
 from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Rows
-from noiseridge.core.data.scaling import ScaledFeatures, Scaling, scale_features
+from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule, scale_features
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, compute_column_norms, compute_gram
@@ -35,7 +35,7 @@ class Design(ScaledFeatures):
 
     @staticmethod
     def from_summary(
-        summary: Summary, scaling: Scaling, intercept: bool, held_out: Summary | None = None
+        summary: Summary, scaling: ScalingRule, intercept: bool, held_out: Summary | None = None
     ) -> Design:
         """Return the design of the training `summary`. `held_out` is used only for scoring."""
         features, targets, means = summary.feature_slice, summary.target_slice, summary.means
@@ -91,6 +91,8 @@ class Design(ScaledFeatures):
             regressors -= self.summary.offsets[features]
             if (self.scales != 1).any():
                 regressors /= self.scales
+            if not self.intercept:
+                regressors += self.means
         return regressors if self.active.all() else regressors[:, self.active]
 
     def make_row_projector(self, directions: Matrix) -> Callable[[Rows], Matrix]:
@@ -119,7 +121,8 @@ class Design(ScaledFeatures):
         # Only numeric features can have a large mean, so only they are shifted before the product.
         shift = self.summary.shift[features]
         product = replace(x, numbers=x.numbers - shift[is_numeric]) @ coefficients
-        product -= (np.where(is_numeric, 0, shift) + self.summary.offsets[features]) @ coefficients
+        offsets = np.where(is_numeric, 0, shift) + self.summary.offsets[features]
+        product -= (offsets if self.intercept else offsets - self.means) @ coefficients
         return product
 
     def restore_means(self, regressors: Matrix) -> Matrix:

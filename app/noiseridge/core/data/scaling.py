@@ -8,25 +8,30 @@ import numpy as np
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 
 # This is not a `type` statement, because pydantic would publish that as a named schema.
-Scaling = Literal["none", "center", "standardize", "unit_norm"]
+Scaling = Literal["none", "center", "standardize", "standardize_continuous", "unit_norm"]
+# A fold follows the `ScaledFeatures` of all rows, since a count can be only 0 or 1 within a fold.
+type ScalingRule = Scaling | ScaledFeatures
 
 # The relative rounding error of a column, from storage (15 digits in a CSV) and from arithmetic.
 _STORAGE_ROUNDING = 1e-14
 _ARITHMETIC_ROUNDING = 1e-13
+# The relative rounding error of a mean that is summed sequentially over many rows.
+_SUMMATION_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class ScaledFeatures:
     """The scaled features (x - centers) / scales, with their `means` and `variances`.
 
-    `active` marks the features that can have a nonzero coefficient. `tolerance` has one entry per
-    active feature: a change in its column with a smaller norm is rounding error. All other arrays
-    have shape (feature_count,).
+    `is_centered` marks the features that `scaling` changes, and `active` those that can have a
+    nonzero coefficient. `tolerance` has one entry per active feature: a change in its column with
+    a smaller norm is rounding error. All other arrays have shape (feature_count,).
     """
 
     row_count: int
     intercept: bool
-    centered: bool
+    scaling: Scaling
+    is_centered: Mask
     centers: Vector
     scales: Vector
     means: Vector
@@ -37,6 +42,11 @@ class ScaledFeatures:
     @property
     def feature_count(self) -> int:
         return len(self.active)
+
+    @property
+    def centered(self) -> bool:
+        """Whether any feature is centered."""
+        return self.scaling != "none" and bool(self.is_centered.any())
 
     @property
     def mean_squares(self) -> Vector:
@@ -61,33 +71,45 @@ class ScaledFeatures:
         return (self.expand_to_all_features(scaled_coefficients).T / self.scales).T
 
 
+def find_indicators(means: Vector, standard_deviations: Vector) -> Mask:
+    """Return the mask of the features whose values are all 0 or 1, for which E[x²] = E[x]."""
+    mean_squares = standard_deviations**2 + means**2
+    return np.abs(mean_squares - means) <= _SUMMATION_ROUNDING * means
+
+
 def scale_features(
-    row_count: int, means: Vector, standard_deviations: Vector, scaling: Scaling, intercept: bool
+    row_count: int, means: Vector, standard_deviations: Vector, rule: ScalingRule, intercept: bool
 ) -> ScaledFeatures:
-    """Return the result of `scaling` for features with these weighted statistics.
+    """Return the result of `rule` for features with these weighted statistics.
 
     A feature whose standard deviation is within rounding error is constant, and has scale 1.
     """
     storage_errors = _STORAGE_ROUNDING * np.hypot(means, standard_deviations)
     standard_deviations = np.where(standard_deviations > storage_errors, standard_deviations, 0)
     is_varying = standard_deviations > 0
+    if isinstance(rule, ScaledFeatures):
+        scaling, is_centered = rule.scaling, rule.is_centered
+    elif rule == "standardize_continuous":
+        scaling, is_centered = rule, ~find_indicators(means, standard_deviations)
+    else:
+        scaling, is_centered = rule, np.full(len(means), rule != "none")
     match scaling:
-        case "standardize":
-            scales = np.where(is_varying, standard_deviations, 1)
+        case "standardize" | "standardize_continuous":
+            scales = np.where(is_varying & is_centered, standard_deviations, 1)
         case "unit_norm":
             scales = np.where(is_varying, standard_deviations * np.sqrt(row_count), 1)
         case _:
             scales = np.ones_like(standard_deviations)
-    centered = scaling != "none"
-    centers = means if centered else np.zeros(len(means))
+    centers = np.where(is_centered, means, 0)
     # Without centering or an intercept, a nonzero constant feature can have a coefficient too.
-    active = is_varying if intercept or centered else storage_errors > 0
+    active = np.where(is_centered | intercept, is_varying, storage_errors > 0)
     rounding_errors = storage_errors + _ARITHMETIC_ROUNDING * standard_deviations
     tolerance = np.sqrt(row_count) * rounding_errors / scales
     return ScaledFeatures(
         row_count=row_count,
         intercept=intercept,
-        centered=centered,
+        scaling=scaling,
+        is_centered=is_centered,
         centers=centers,
         scales=scales,
         means=means - centers,

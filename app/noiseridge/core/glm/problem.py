@@ -9,7 +9,7 @@ import numpy as np
 from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
-from noiseridge.core.data.scaling import ScaledFeatures, Scaling, scale_features
+from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule, scale_features
 from noiseridge.core.errors import ColumnOutOfRangeError
 from noiseridge.core.glm.elements import DenseElements, SparseElements
 from noiseridge.core.glm.families import Family
@@ -63,7 +63,7 @@ class GlmProblem:
     targets: Matrix
 
     @staticmethod
-    def from_rows(rows: Rows, family: Family, scaling: Scaling, intercept: bool) -> GlmProblem:
+    def from_rows(rows: Rows, family: Family, scaling: ScalingRule, intercept: bool) -> GlmProblem:
         """Return the problem for `rows`. If they are sparse, `scaling` must be "none".
 
         Coded rows need an `intercept`, and give a problem that takes a ridge but no noise.
@@ -172,7 +172,7 @@ class SoftmaxProblem(GlmProblem):
 
 
 def _build_dense_regressors(
-    x: Matrix, weights: Vector, scaling: Scaling, intercept: bool
+    x: Matrix, weights: Vector, scaling: ScalingRule, intercept: bool
 ) -> Regressors:
     """Return regressors centered on the medians of a few evenly spaced rows, if `intercept`."""
     row_count, feature_count = x.shape
@@ -194,7 +194,7 @@ def _build_dense_regressors(
 
 
 def _build_sparse_regressors(
-    x: Any, weights: Vector, scaling: Scaling, intercept: bool
+    x: Any, weights: Vector, scaling: ScalingRule, intercept: bool
 ) -> Regressors:
     """Return uncentered regressors for the CSR array `x`."""
     scaled = scale_features(x.shape[0], *_compute_sparse_moments(x, weights), scaling, intercept)
@@ -203,7 +203,7 @@ def _build_sparse_regressors(
 
 
 def _build_coded_regressors(
-    x: Any, weights: Vector, scaling: Scaling, intercept: bool
+    x: Any, weights: Vector, scaling: ScalingRule, intercept: bool
 ) -> Regressors:
     """Return sparse regressors for the CodedMatrix `x`.
 

@@ -95,8 +95,8 @@ def build_validation_system(design: Design, validation: Summary) -> tuple[Matrix
     features, targets = validation.feature_slice, validation.target_slice
     mean_differences = validation.shift - training.shift + validation.offsets - training.offsets
     first_row = validation.means
-    if design.intercept or design.centered:
-        first_row[features] = mean_differences[features]
+    is_centered = design.is_centered | design.intercept
+    np.copyto(first_row[features], mean_differences[features], where=is_centered)
     if design.intercept:
         first_row[targets] = mean_differences[targets]
     system = np.vstack([first_row, validation.centered_factor / validation.factor[0, 0]])

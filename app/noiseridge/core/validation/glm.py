@@ -10,7 +10,7 @@ import numpy as np
 
 from noiseridge.core import training
 from noiseridge.core.data.dataset import Rows
-from noiseridge.core.data.scaling import Scaling
+from noiseridge.core.data.scaling import ScalingRule
 from noiseridge.core.glm.families import Family
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.model import LinearModel
@@ -76,7 +76,7 @@ class GlmCrossValidator:
     rows: Rows
     family: Family
     class_count: int
-    scaling: Scaling
+    scaling: ScalingRule
     intercept: bool
     folds: FoldAssignment
     may_ignore_extrapolations: bool

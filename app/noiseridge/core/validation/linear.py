@@ -10,7 +10,7 @@ from scipy.special import chdtr
 
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
-from noiseridge.core.data.scaling import ScaledFeatures, Scaling
+from noiseridge.core.data.scaling import ScaledFeatures, Scaling, ScalingRule
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.noise.penalty import PenaltyMatrix
@@ -160,8 +160,9 @@ class LinearTuner:
     def _build_fold_path(
         self, training_summary: Summary, multiplier: float = 1.0
     ) -> RegularizationPath:
-        scaling = "center" if self.needs_recentering and self.scaling == "none" else self.scaling
-        design = Design.from_summary(training_summary, scaling, self.design.intercept)
+        is_uncentered = self.needs_recentering and self.scaling == "none"
+        rule: ScalingRule = "center" if is_uncentered else self.design
+        design = Design.from_summary(training_summary, rule, self.design.intercept)
         return self._build_path(design, multiplier)
 
     @cached_property
@@ -185,7 +186,7 @@ class LinearTuner:
         if self.dataset is None:
             return None
         outlier_scorer = None
-        if self.scaling in ("standardize", "unit_norm"):
+        if self.scaling not in ("none", "center"):
             outlier_scorer = OutlierScorer(self.design, self.dataset, build_fold_path)
         return LeaveOneOutScorer(
             self._scored_path, self.dataset, self.needs_recentering, outlier_scorer

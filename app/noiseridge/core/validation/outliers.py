@@ -46,7 +46,7 @@ class _Refit(NamedTuple):
 class OutlierScorer:
     """The detection and the scoring of rows that hold over half of a feature's sum of squares.
 
-    `design` has the scaling of all rows of `dataset`, and is centered. `build_path` takes the
+    `design` has the scaling of all rows of `dataset`. `build_path` takes the
     summary of a refit's training rows, and a multiplier of its penalty.
     """
 
@@ -110,10 +110,10 @@ class OutlierScorer:
 
     @cached_property
     def _sums_of_squares(self) -> Vector:
-        """These are in the units of the data, and infinite for a constant feature."""
+        """These are in the units of the data, and infinite for a feature that has no scale."""
         design = self.design
         sums = design.row_count * design.variances * design.scales**2
-        return np.where(design.active, sums, np.inf)
+        return np.where(design.active & design.is_centered, sums, np.inf)
 
     def _fit_without_outliers(self, outliers: Rows) -> list[_Refit]:
         design = self.design

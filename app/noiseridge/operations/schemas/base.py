@@ -71,7 +71,8 @@ class Options(RequestModel):
     scaling: Scaling = "none"
     """The feature scaling, applied before the noise, the penalty and the SVD. `none` leaves the
     values unchanged, and `center` subtracts each mean. `standardize` also scales each feature to a
-    mean square of 1, and `unit_norm` to a sum of squares of 1."""
+    mean square of 1, and `unit_norm` to a sum of squares of 1. `standardize_continuous` leaves a
+    feature whose values are all 0 or 1 unchanged, and standardizes the others."""
     encoding: Encoding = "one_hot"
     """The encoding of categorical columns. `one_hot` creates an indicator for each level, so that
     the fit does not depend on the names of the levels. `reference` omits the first level, as R

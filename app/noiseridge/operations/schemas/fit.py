@@ -41,7 +41,7 @@ def build_rank_notes(design: Design, columns: Columns, rank: float) -> list[Note
     expected_deficiency = sum(
         1 for indicators in columns.get_one_hot_slices() if design.active[indicators].any()
     )
-    if not (design.intercept or design.centered):
+    if not design.intercept and design.scaling in ("none", "standardize_continuous"):
         expected_deficiency = max(expected_deficiency - 1, 0)
     if round(rank) >= feature_count - expected_deficiency:
         return []

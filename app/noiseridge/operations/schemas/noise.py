@@ -186,7 +186,8 @@ def build_noise_fields(
 
 def build_uncentered_noise_notes(noise: core.Noise, scaled: ScaledFeatures) -> list[Note]:
     """Return a note if noise whose variance depends on the values acts on an uncentered feature."""
-    if not scaled.intercept:  # The note recommends centering, which needs an intercept.
+    # The note recommends a `scaling`, whose centering needs an intercept.
+    if not scaled.intercept or scaled.scaling != "none":
         return []
     is_uncentered = np.abs(scaled.means) > _CENTERING_TOLERANCE * np.sqrt(scaled.variances)
     if not (is_uncentered & scaled.active & (noise.compute_variance().proportional > 0)).any():

@@ -7,7 +7,8 @@ from noiseridge.operations.schemas.base import ResponseModel, make_optional_fiel
 
 
 class Sklearn(ResponseModel):
-    """The arguments of `sklearn.linear_model.Ridge`. Rescale any `sample_weight` to mean 1."""
+    """The arguments of `sklearn.linear_model.Ridge`. Remove the rows of weight 0, and then rescale
+    any `sample_weight` to mean 1."""
 
     alpha: float
     """The `alpha` argument."""
@@ -41,7 +42,7 @@ class Mass(ResponseModel):
 
 
 class Statsmodels(ResponseModel):
-    """The arguments of `OLS.fit_regularized`, or of `WLS` with weights of mean 1."""
+    """The arguments of `OLS.fit_regularized`, or of `WLS` with positive weights of mean 1."""
 
     alpha: Numbers
     """The `alpha` argument. With an intercept, the first entry is for a column of ones."""

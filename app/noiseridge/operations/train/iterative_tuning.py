@@ -166,7 +166,7 @@ def _create_tuners(
             rows=replace(data.training, y=data.training.y[:, [index]]),
             family=problem.family,
             class_count=data.class_count,
-            scaling=settings.scaling,
+            scaling=problem.scaled,
             intercept=settings.intercept,
             folds=plan.assignment,
             may_ignore_extrapolations=settings.tune is not None and settings.levels is None,
