@@ -208,7 +208,7 @@ def test_csv_output_escapes_spreadsheet_formulas():
 @pytest.mark.parametrize(
     ("change", "expected_text"),
     [
-        ({"version": 3, "novelty": 1}, "version"),
+        ({"version": 4, "novelty": 1}, "version"),
         ({"coefficients": [[1, 2]]}, "coefficients"),
         ({"intercepts": []}, "intercepts"),
         ({"categories": {}}, "categories"),
@@ -262,7 +262,7 @@ def test_version_1_model_predictions_are_unchanged():
     assert_close(actual.predictions, probabilities / probabilities.sum(axis=1, keepdims=True))
     assert actual.labels == [stored["labels"][index] for index in probabilities.argmax(axis=1)]
     migrated = json.loads(noiseridge.Model.model_validate(stored).model_dump_json())
-    assert migrated.items() >= (stored | {"version": 2, "link": "one_vs_rest"}).items()
+    assert migrated.items() >= (stored | {"version": 3, "link": "one_vs_rest"}).items()
 
 
 def test_version_2_model_predictions_are_unchanged():
@@ -283,7 +283,8 @@ def test_version_2_model_predictions_are_unchanged():
     for row, code in (("1.500;30%", "ambiguous_number"), ("50;30", "unit_differs")):
         response = send_file("predict", f"{header}{row};true;north\n", model=stored)
         assert assert_problem(response)["code"] == code
-    assert noiseridge.Model.model_validate(stored).model_dump(mode="json").items() >= stored.items()
+    migrated = noiseridge.Model.model_validate(stored).model_dump(mode="json")
+    assert migrated == stored | {"version": 3, "missing_effects": None, "residual_quantiles": None}
 
 
 def test_peak_memory_does_not_grow_with_row_count(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """The stored format of a model. Every released version must remain readable."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, override
 
@@ -10,22 +10,26 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.glm.families import FAMILIES
 from noiseridge.core.model import LinearModel, MulticlassLink
+from noiseridge.core.numerics.arrays import Vector
+from noiseridge.core.residual_quantiles import ResidualQuantiles
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import MissingValueMarkers, Names, VersionedModel
 from noiseridge.operations.schemas.prepared_model import PreparedModel
 from noiseridge.operations.schemas.stored_imputation import Imputation
+from noiseridge.operations.schemas.stored_quantiles import Quantiles
 from noiseridge.source import Columns, DecimalSeparator, Encoding
 
 FamilyName = Literal["gaussian", "binomial", "poisson"]
 _ColumnType = Literal["number", "boolean", "category"]
+_FitValues = Annotated[list[float], Field(fail_fast=True)]
 
 
 class Model(VersionedModel):
     """The fitted parameters, and the preprocessing to apply to new rows. It contains no training
     rows. Store it unmodified."""
 
-    version: Literal[1, 2]  # type: ignore[assignment]
-    """The version of this format. `train` writes 2, and 1 is migrated on reading."""
+    version: Literal[1, 2, 3]  # type: ignore[assignment]
+    """The version of this format. `train` writes 3, and earlier ones are migrated on reading."""
     family: FamilyName
     """The family. The linear predictor is the value, the log odds or the log rate, respectively."""
     names: Names = Field(min_length=1)
@@ -68,6 +72,12 @@ class Model(VersionedModel):
     """Whether `first_index` is 1 only because the training file had no index 0."""
     imputation: Imputation | None = None
     """The parameters of conditional-mean imputation. If null, `fills` are imputed as they are."""
+    missing_effects: Annotated[dict[str, _FitValues], Field(fail_fast=True)] | None = None
+    """For some input columns, a number for each fit, which is added to the linear predictor where
+    that column is missing."""
+    residual_quantiles: Annotated[list[Quantiles], Field(fail_fast=True)] | None = None
+    """For each fit, the source of its prediction intervals. Null unless the family is `gaussian`
+    and training cross-validated."""
 
     @staticmethod
     def from_core(
@@ -77,10 +87,17 @@ class Model(VersionedModel):
         names: list[str],
         labels: list[str] | None,
         scaled: ScaledFeatures,
+        missing_effects: Mapping[str, Vector] | None = None,
+        residual_quantiles: Sequence[ResidualQuantiles] = (),
     ) -> Model:
-        """Return the stored form of `model`. `scaled` has the statistics of its training rows."""
+        """Return the stored form of `model`. `scaled` has the statistics of its training rows.
+
+        Each of `missing_effects` has shape (fit_count,).
+        """
+        effects = {name: values.tolist() for name, values in (missing_effects or {}).items()}
+        quantiles = [Quantiles.model_construct(**vars(fit)) for fit in residual_quantiles]
         return Model.model_construct(
-            version=2,
+            version=3,
             family=family,
             names=names,
             feature_names=list(columns.features),
@@ -101,6 +118,8 @@ class Model(VersionedModel):
             first_index_assumed=columns.first_index_assumed,
             means=scaled.centers + scaled.scales * scaled.means,
             standard_deviations=scaled.scales * np.sqrt(scaled.variances),
+            missing_effects=effects or None,
+            residual_quantiles=quantiles or None,
         )
 
     @cached_property
@@ -156,6 +175,7 @@ class Model(VersionedModel):
         model.coefficients = np.asfortranarray(model.coefficients)
         if model.version == 1:
             _migrate_version_1(model)
+        model.version = 3  # The fields that version 3 added are null by default.
         if cause := model._find_inconsistency():
             raise ValueError(f"The model is malformed: {cause}. Send it as `train` returned it")
         return model
@@ -188,6 +208,13 @@ class Model(VersionedModel):
         for name in ("means", "standard_deviations"):
             if (values := getattr(self, name)) is not None and values.shape != (feature_count,):
                 return f"`{name}` must have one number for each of `feature_names`"
+        for name, effects in (self.missing_effects or {}).items():
+            if self.fills is None or name not in inputs or len(effects) != fit_count:
+                return "`missing_effects` needs `fills`, input columns, and a number for each fit"
+        if (quantiles := self.residual_quantiles) is not None:
+            is_complete = self.family == "gaussian" and len(quantiles) == fit_count
+            if not (is_complete and all(map(Quantiles.is_valid, quantiles))):
+                return "`residual_quantiles` must have ordered bounds for each gaussian fit"
         if (self.link is None) == (len(self.labels or ()) > 2):
             return "`link` must be set if there are more than two `labels`, and null otherwise"
         if self.labels is not None:
@@ -206,8 +233,7 @@ def _list_column_types(columns: Columns) -> list[_ColumnType] | None:
 
 
 def _migrate_version_1(model: Model) -> None:
-    """Convert `model` in place to version 2, with the behavior that version 1 implies."""
-    model.version = 2
+    """Convert `model` in place, to state the behavior that version 1 implies."""
     if model.link is None and len(model.labels or ()) > 2:
         model.link = "one_vs_rest"
     if model.first_index is None:

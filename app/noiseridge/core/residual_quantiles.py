@@ -1,0 +1,111 @@
+"""Prediction intervals from the quantiles of out-of-fold residuals, in bins of the prediction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+
+# The bounds of any other coverage are interpolated. That errs on the wide side, since a bound is
+# usually convex in the coverage.
+COVERAGES = np.array([0, 0.25, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999])
+_MAX_BIN_COUNT = 5
+_MIN_BIN_ROW_COUNT = 100
+# Leaving a row out moves its prediction away from its target. Where rows share a prediction, as in
+# a category or under a strong penalty, disjoint bins would therefore sort them by their residuals,
+# and a new row would get a far too narrow interval. So each bin also takes the rows beyond its
+# edges by this fraction of the residuals' interquartile range.
+_BIN_OVERLAP = 0.15
+
+
+@dataclass(frozen=True)
+class ResidualQuantiles:
+    """The bounds of one fit's residuals, for each bin of predictions and each of `COVERAGES`.
+
+    Attributes:
+        row_count: The effective number of residuals in all bins.
+        edges: The predictions that separate the bins, ascending, with shape (bin_count - 1,).
+        lower: The lower bounds, with shape (bin_count, coverage_count).
+        upper: The upper bounds, with the same shape.
+    """
+
+    row_count: float
+    edges: Vector
+    lower: Matrix
+    upper: Matrix
+
+    @staticmethod
+    def from_residuals(
+        predictions: Vector,
+        residuals: Vector,
+        weights: Vector | None = None,
+        *,
+        are_counts: bool = False,
+    ) -> ResidualQuantiles:
+        """Return the quantiles of finite out-of-fold `residuals`, which are y - `predictions`.
+
+        If the positive `weights` `are_counts`, the result is that of repeated rows. Otherwise only
+        their ratios matter, and the rows count as many as Kish's effective sample size.
+        """
+        counts = np.ones(len(residuals)) if weights is None else weights
+        if not are_counts:
+            counts = counts / counts.max()
+            counts *= counts.sum() / (counts @ counts)
+        row_count = round(float(counts.sum()), 6)
+        bin_count = int(np.clip(row_count // _MIN_BIN_ROW_COUNT, 1, _MAX_BIN_COUNT))
+        order = np.argsort(predictions)
+        ranks = np.arange(1, bin_count) * row_count / bin_count
+        edges = predictions[order[_find_ranks(counts[order], ranks)]]
+
+        order = np.argsort(residuals)
+        predictions, residuals, counts = predictions[order], residuals[order], counts[order]
+        pooled, _ = _compute_bounds(residuals, counts)
+        overlap = _BIN_OVERLAP * np.ptp(pooled[:, COVERAGES == 0.5])
+        lower, upper = np.empty((2, bin_count, len(COVERAGES)))
+        for index, (start, stop) in enumerate(
+            zip([-np.inf, *edges], [*edges, np.inf], strict=True)
+        ):
+            in_bin = (start - overlap <= predictions) & (predictions <= stop + overlap)
+            bounds, has_enough_rows = _compute_bounds(residuals[in_bin], counts[in_bin])
+            # A coverage that is too high for one bin takes the rows of all bins.
+            lower[index] = np.where(has_enough_rows, bounds[0], np.minimum(bounds[0], pooled[0]))
+            upper[index] = np.where(has_enough_rows, bounds[1], np.maximum(bounds[1], pooled[1]))
+        return ResidualQuantiles(row_count, edges, lower, upper)
+
+    def supports_coverage(self, coverage: float) -> bool:
+        """Return whether there were enough residuals for bounds with that `coverage`."""
+        return bool(_compute_tail_ranks(self.row_count, coverage) >= 1)
+
+    def compute_bounds(self, predictions: Vector, coverage: float) -> tuple[Vector, Vector]:
+        """Return the lower and upper bounds of `predictions`, for a supported `coverage`."""
+        bin_indices = np.zeros(len(predictions), np.int8)
+        for edge in self.edges:  # For so few edges, this is several times faster than a search.
+            bin_indices += predictions > edge
+        lower, upper = (
+            np.array([np.interp(coverage, COVERAGES, row) for row in table]).take(bin_indices)
+            for table in (self.lower, self.upper)
+        )
+        return predictions + lower, predictions + upper
+
+
+def _compute_bounds(residuals: Vector, counts: Vector) -> tuple[Matrix, np.ndarray]:
+    """Return the k-th smallest and largest of the sorted `residuals`, for each of `COVERAGES`.
+
+    The bounds have shape (2, coverage_count). The mask is false where k is 0, and the bounds are
+    then the extremes.
+    """
+    ranks = _compute_tail_ranks(counts.sum(), COVERAGES)
+    lower = residuals[_find_ranks(counts, ranks)]
+    upper = residuals[::-1][_find_ranks(counts[::-1], ranks)]
+    return np.array([lower, upper]), ranks >= 1
+
+
+def _compute_tail_ranks(row_count: float, coverages: Vector | float) -> Vector:
+    """Return the largest k for which the k-th smallest and largest row enclose each coverage."""
+    ranks: Vector = np.floor(np.round((row_count + 1) * (1 - coverages) / 2, 6))
+    return ranks
+
+
+def _find_ranks(counts: Vector, ranks: Vector) -> Indices:
+    """Return the first index at which the running total of `counts` reaches each of `ranks`."""
+    return np.searchsorted(np.cumsum(counts)[:-1], ranks - 1e-6)
