@@ -53,7 +53,6 @@ def run_attenuation(source: Source, options: AttenuationOptions) -> AttenuationA
 
 OPERATION = DatasetOperation(
     name="attenuation",
-    summary="Attenuation of the coefficients by added noise",
     options_model=AttenuationOptions,
     response_model=AttenuationAnswer,
     run=run_attenuation,

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 
+from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.operations.operation import Operation
 from noiseridge.operations.schemas.arrays import NumbersOrNulls
 from noiseridge.operations.schemas.base import ResponseModel
@@ -71,7 +72,7 @@ def list_columns(
 
 OPERATION = Operation(
     name="columns",
-    summary="List a file's columns",
+    summary=OPERATION_SUMMARIES["columns"],
     description=inspect.getdoc(list_columns) or "",
     json_request=None,
     upload_request=ColumnsOptions,

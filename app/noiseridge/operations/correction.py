@@ -245,7 +245,6 @@ def _build_result_notes(
 
 OPERATION = DatasetOperation(
     name="correction",
-    summary="Correct the coefficients for measurement error",
     options_model=CorrectionOptions,
     response_model=CorrectionAnswer,
     run=run_correction,

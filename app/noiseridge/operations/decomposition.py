@@ -153,7 +153,6 @@ def _check_response_size(design: Design, options: DecompositionOptions) -> None:
 
 OPERATION = DatasetOperation(
     name="decomposition",
-    summary="Fitted values, component by component",
     options_model=DecompositionOptions,
     response_model=DecompositionAnswer,
     run=run_decomposition,

@@ -151,7 +151,6 @@ def _build_simulation_fields(result: SimulationResult | None, seed: int) -> dict
 
 OPERATION = DatasetOperation(
     name="equivalence",
-    summary="From noise to the equivalent penalty",
     options_model=EquivalenceOptions,
     response_model=EquivalenceAnswer,
     run=run_equivalence,

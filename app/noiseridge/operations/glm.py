@@ -249,7 +249,6 @@ class _GlmFitter:
 
 OPERATION = DatasetOperation(
     name="glm",
-    summary="Logistic and Poisson regression under added noise",
     options_model=GlmOptions,
     response_model=GlmAnswer,
     run=run_glm,

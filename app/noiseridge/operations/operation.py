@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field, create_model
 
 from noiseridge.core.numerics.blas_threads import single_threaded_blas
+from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.operations.error_mapping import translate_errors
 from noiseridge.operations.schemas.base import OperationResponse, Options
 from noiseridge.operations.schemas.data import Data
@@ -49,6 +51,12 @@ class Operation:
     formats: Sequence[ResponseFormat] = (JSON,)
 
 
+def load_operation(name: str) -> Operation:
+    """Import and return the operation `name`, which is a key of `OPERATION_SUMMARIES`."""
+    operation: Operation = import_module(f"noiseridge.operations.{name}").OPERATION
+    return operation
+
+
 @contextmanager
 def configure_computation() -> Iterator[None]:
     """Set up the context in which every interface runs an operation.
@@ -74,7 +82,6 @@ class DatasetOperation:
     """
 
     name: str
-    summary: str
     options_model: type[Options]
     response_model: type[OperationResponse]
     run: Callable[[Source, Any], OperationResponse]
@@ -90,7 +97,7 @@ class DatasetOperation:
         upload_bases: Any = (self.options_model, self.column_options)
         return Operation(
             name=self.name,
-            summary=self.summary,
+            summary=OPERATION_SUMMARIES[self.name],
             description=inspect.getdoc(self.run) or "",
             json_request=create_model(
                 f"{self.name.title()}Request",

@@ -155,7 +155,6 @@ def _describe_best_level(
 
 OPERATION = DatasetOperation(
     name="path",
-    summary="Choose the noise level",
     options_model=PathOptions,
     response_model=PathAnswer,
     run=run_path,

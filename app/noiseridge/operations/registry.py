@@ -1,23 +1,6 @@
 """The registry of operations. Each entry gets its routes and appears in the OpenAPI document."""
 
-from noiseridge.operations import (
-    attenuation,
-    columns,
-    correction,
-    decomposition,
-    equivalence,
-    glm,
-    path,
-    predict,
-    ridge,
-    summary,
-    svd,
-    train,
-)
-from noiseridge.operations.operation import Operation
+from noiseridge.operations import OPERATION_SUMMARIES
+from noiseridge.operations.operation import load_operation
 
-_MODULES = (
-    equivalence, train, predict, ridge, path, svd, decomposition,
-    attenuation, correction, glm, summary, columns,
-)  # fmt: skip
-OPERATIONS: dict[str, Operation] = {module.OPERATION.name: module.OPERATION for module in _MODULES}
+OPERATIONS = {name: load_operation(name) for name in OPERATION_SUMMARIES}

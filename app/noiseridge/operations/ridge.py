@@ -89,7 +89,6 @@ def _find_equivalent_noise(
 
 OPERATION = DatasetOperation(
     name="ridge",
-    summary="From a ridge penalty to the equivalent noise",
     options_model=RidgeOptions,
     response_model=RidgeAnswer,
     run=run_ridge,

@@ -33,7 +33,6 @@ def run_summary(source: Source, options: Options) -> SummaryAnswer:
 
 OPERATION = DatasetOperation(
     name="summary",
-    summary="Reduce the rows to a mergeable summary",
     options_model=Options,
     response_model=SummaryAnswer,
     run=run_summary,

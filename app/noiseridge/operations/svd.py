@@ -103,7 +103,6 @@ def run_svd(source: Source, options: SvdOptions) -> SvdAnswer:
 
 OPERATION = DatasetOperation(
     name="svd",
-    summary="Singular value decomposition",
     options_model=SvdOptions,
     response_model=SvdAnswer,
     run=run_svd,

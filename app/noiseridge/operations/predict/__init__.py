@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.operations.operation import Operation
 from noiseridge.operations.parsing import validate_request
 from noiseridge.operations.predict.formats import encode_predictions_csv, encode_predictions_json
@@ -65,7 +66,7 @@ _EXAMPLE_MODEL = {
 
 OPERATION = Operation(
     name="predict",
-    summary="Predict new rows with a model",
+    summary=OPERATION_SUMMARIES["predict"],
     description=inspect.getdoc(run_predict) or "",
     json_request=PredictRequest,
     upload_request=PredictUploadOptions,

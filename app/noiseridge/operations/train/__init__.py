@@ -26,7 +26,6 @@ def run_train(source: Source, options: TrainOptions) -> TrainAnswer:
 
 OPERATION = DatasetOperation(
     name="train",
-    summary="Train a model",
     options_model=TrainOptions,
     response_model=TrainAnswer,
     run=run_train,
