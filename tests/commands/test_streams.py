@@ -89,4 +89,4 @@ def test_cluster_rejects_a_pipe():
 @pytest.mark.parametrize(("value", "port"), [("tcp://10.0.0.7:80", 8000), ("9001", 9001)])
 def test_port_variable_of_kubernetes_is_ignored(value, port, monkeypatch):
     monkeypatch.setenv("NOISERIDGE_PORT", value)
-    assert _build_parser().parse_args(["serve"]).port == port
+    assert _build_parser("serve").parse_args(["serve"]).port == port

@@ -1,15 +1,11 @@
-"""Convert command-line arguments to input paths and request fields."""
+"""Convert command-line arguments to input paths."""
 
 import re
 import select
 import sys
-from argparse import Namespace
 from collections import Counter
 from io import FileIO
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
 
 from noiseridge.commands.process import STANDARD_STREAM
 from noiseridge.refusals import InvalidInputError
@@ -73,12 +69,3 @@ def _read_interruptibly(stream: FileIO) -> bytes:
     while sys.platform != "win32" and not select.select([stream], [], [], _POLL_SECONDS)[0]:
         pass
     return stream.read(_CHUNK_BYTES)
-
-
-def extract_request_fields(arguments: Namespace, model: type[BaseModel]) -> dict[str, Any]:
-    """Return the `arguments` that are not None and have the name of a field of `model`."""
-    fields = {name: getattr(arguments, name, None) for name in model.model_fields}
-    if isinstance(fields.get("holdout"), list):
-        column, value = arguments.holdout
-        fields["holdout"] = {"column": column, "value": value}
-    return {name: value for name, value in fields.items() if value is not None}

@@ -2,7 +2,8 @@
 
 from argparse import Namespace
 
-from noiseridge.commands.arguments import extract_request_fields, resolve_input_paths
+from noiseridge.commands.arguments import resolve_input_paths
+from noiseridge.commands.flags import extract_request_fields
 from noiseridge.commands.output import print_notes, write_output
 from noiseridge.commands.progress import run_with_progress
 from noiseridge.operations.parsing import validate_request

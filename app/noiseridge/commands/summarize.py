@@ -9,7 +9,8 @@ from typing import Any
 
 lazy from distributed import Client
 
-from noiseridge.commands.arguments import extract_request_fields, is_stream, resolve_input_paths
+from noiseridge.commands.arguments import is_stream, resolve_input_paths
+from noiseridge.commands.flags import extract_request_fields
 from noiseridge.commands.output import print_notes, write_output
 from noiseridge.commands.progress import run_with_progress
 from noiseridge.core.numerics.blas_threads import single_threaded_blas

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from noiseridge.commands.arguments import extract_request_fields, resolve_input_paths
+from noiseridge.commands.arguments import resolve_input_paths
+from noiseridge.commands.flags import extract_request_fields
 from noiseridge.commands.noise_samples import read_empirical_noise
 from noiseridge.commands.output import print_notes, write_output
 from noiseridge.commands.progress import run_with_progress
 from noiseridge.operations.parsing import validate_request
-from noiseridge.operations.schemas.validation import Cv
 from noiseridge.operations.serialization import encode_json
 from noiseridge.operations.train import OPERATION
 from noiseridge.operations.train.metrics import Metrics, Score
@@ -30,7 +30,6 @@ def run_command(arguments: Namespace) -> None:
     paths = resolve_input_paths(arguments.files, arguments.output)
     partitions = list_partitions(paths, by_row_group=False)
     fields = extract_request_fields(arguments, OPERATION.upload_request)
-    fields["cv"] = extract_request_fields(arguments, Cv) or None
     with run_with_progress():
         if arguments.noise_samples:
             [samples_path] = resolve_input_paths([arguments.noise_samples], arguments.output)

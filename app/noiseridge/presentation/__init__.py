@@ -1,0 +1,1 @@
+"""Responses for people: one description of each, rendered as text, HTML, frames and plots."""
