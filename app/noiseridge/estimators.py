@@ -1,16 +1,18 @@
 """scikit-learn estimators that wrap `train`. They require the package's `sklearn` extra."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BaseModel
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
-    _check_sample_weight,
+    check_array,
     check_consistent_length,
     check_is_fitted,
     validate_data,
@@ -48,10 +50,11 @@ class NoteWarning(UserWarning):
 
 
 class _NoisyModel(BaseEstimator):  # type: ignore[misc]
-    """The parameters are the options of `train`, with its defaults. `cv` may be a number of folds.
+    """The parameters are the options of `train`, with its defaults.
 
-    After `fit`, `answer_` is the response of `train`, `model_` is its model, and `level_` is the
-    selected noise level or ridge lambda.
+    `cv` may also be a number of folds, or a splitter. After `fit`, `answer_` is the response of
+    `train`, `model_` is its model, and `level_` is the selected noise level or ridge lambda.
+    `coef_` follows `get_feature_names_out`, which has a feature for each level of a category.
     """
 
     def __init__(
@@ -59,7 +62,7 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         *,
         tune: str | None = None,
         levels: Any = None,
-        cv: int | Spec | None = None,
+        cv: Any = None,
         noise: Spec | None = None,
         penalty: Spec | None = None,
         scaling: str | None = None,
@@ -80,6 +83,23 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the name of each column of `coef_`. `input_features` renames the inputs."""
+        check_is_fitted(self)
+        columns = self.model_.to_columns()
+        names = columns.inputs if input_features is None else input_features
+        return np.array(
+            [
+                name + feature.removeprefix(column)
+                for name, column in zip(names, columns.inputs, strict=True)
+                for feature in columns.get_feature_names(column)
+            ],
+            object,
+        )
 
     def _validate_features(self, X: Any, *, reset: bool) -> Any:
         """Return `X` as a float64 matrix, or as an Arrow table if it has nonnumeric columns."""
@@ -110,12 +130,15 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, weights: Any, **y_options: bool
     ) -> tuple[Any, Any, Any]:
         """Return the training features, target and weights, with no index."""
+        vars(self).pop("model_", None)  # A failed fit must not leave the previous model.
         # Validating `y` deletes `feature_names_in_`, so it comes first.
         y = validate_data(self, y=y, **y_options)
         x = self._validate_features(X, reset=True)
-        check_consistent_length(x, y)
         if weights is not None:
-            weights = _check_sample_weight(weights, y, ensure_non_negative=True)
+            weights = check_array(weights, ensure_2d=False, ensure_non_negative=True)
+            if weights.ndim != 1 or not weights.any():
+                raise ValueError("`sample_weight` needs one weight for each row, not all zero.")
+        check_consistent_length(x, y, weights)
         return x, y, weights
 
     def _train_model(self, x: Any, y: Any, weights: Any, groups: Any, family: str) -> None:
@@ -129,6 +152,10 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         options = self.get_params() | {"family": family, "groups": groups, "weights": weights}
         if isinstance(self.cv, Integral):
             options["cv"] = {"folds": self.cv}
+        elif isinstance(self.cv, LeaveOneOut):
+            options["cv"] = {"method": "loo"}
+        elif not isinstance(self.cv, Mapping | BaseModel | None):
+            options |= _convert_splits(check_cv(self.cv).split(y, y, groups), len(y))
         if is_sparse(x):
             del options["missing"]
         if not isinstance(x, pa.Table) and hasattr(self, "feature_names_in_"):
@@ -165,6 +192,26 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         return np.concatenate(chunks)
 
 
+def _convert_splits(splits: Iterable[Any], row_count: int) -> dict[str, Any]:
+    """Return the options `cv` and `groups` that give exactly a splitter's `splits`."""
+    splits, fold_indices = list(splits), np.zeros(row_count, int)
+    for index, (_, test) in enumerate(splits, 1):
+        fold_indices[test] = index
+    for method, is_training in (("folds", np.not_equal), ("forward", np.less)):
+        # Only forward chaining has rows that are never scored.
+        if fold_indices.all() == (method == "folds") and all(
+            (fold_indices[test] == index).all()
+            and np.array_equal(np.sort(train), np.flatnonzero(is_training(fold_indices, index)))
+            for index, (train, test) in enumerate(splits, 1)
+        ):
+            return {"cv": {"method": method, "folds": len(splits)}, "groups": fold_indices}
+    message = (
+        "The splitter in `cv` must score each row once, by a fit to all other folds, as `KFold` "
+        "does, or to all earlier rows, as `TimeSeriesSplit` does without `gap`."
+    )
+    raise InvalidInputError("invalid_request", message, "/cv", options=("cv",))
+
+
 def _is_numeric(column_type: pa.DataType) -> bool:
     return bool(
         pa.types.is_floating(column_type)
@@ -189,7 +236,7 @@ class NoisyRegressor(RegressorMixin, _NoisyModel):  # type: ignore[misc]
         family: str = "gaussian",
         tune: str | None = None,
         levels: Any = None,
-        cv: int | Spec | None = None,
+        cv: Any = None,
         noise: Spec | None = None,
         penalty: Spec | None = None,
         scaling: str | None = None,
@@ -211,6 +258,7 @@ class NoisyRegressor(RegressorMixin, _NoisyModel):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.family == "poisson"
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:

@@ -7,26 +7,33 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.model_selection import GridSearchCV
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    RepeatedKFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import check_is_fitted
 
 import noiseridge
 from noiseridge.estimators import NoisyClassifier, NoisyRegressor, NoteWarning
 from tests.reference import assert_close, make_noise, make_regression
-
-EXPECTED_FAILED_CHECKS = {
-    f"check_sample_weight_equivalence_on_{layout}_data": "Only the ratios of weights matter."
-    for layout in ("dense", "sparse")
-}
 
 
 # The default levels would pass too, but take six times as long.
 @pytest.mark.filterwarnings("ignore::noiseridge.estimators.NoteWarning")
 @parametrize_with_checks(
     [NoisyRegressor(), NoisyClassifier(tune="dropout", levels=(0.05, 0.3), cv=2)],
-    expected_failed_checks=lambda _: EXPECTED_FAILED_CHECKS,
 )
 def test_estimator_passes_scikit_learn_check(estimator, check):
     check(estimator)
@@ -131,3 +138,57 @@ def test_log_probabilities_do_not_underflow():
     with pytest.warns(NoteWarning, match="^extrapolation"):
         actual = estimator.predict_log_proba([[1000]])
     assert_close(actual, [[-1000 * estimator.coef_[0, 0], 0]])
+
+
+@pytest.mark.parametrize(
+    "splitter",
+    [
+        KFold(4),
+        KFold(3, shuffle=True, random_state=0),
+        GroupKFold(3),
+        TimeSeriesSplit(3),
+        LeaveOneOut(),
+    ],
+    ids=repr,
+)
+def test_splitter_gives_the_scores_of_its_refits(splitter):
+    x, y = make_regression(47, 4)
+    groups = np.arange(47) % 7 if isinstance(splitter, GroupKFold) else None
+    residuals = [
+        y[test] - Ridge(0.1 * len(train)).fit(x[train], y[train]).predict(x[test])
+        for train, test in splitter.split(x, y, groups)
+    ]
+    if isinstance(splitter, LeaveOneOut):  # It keeps the alpha of all rows.
+        residuals = [y - cross_val_predict(Ridge(4.7), x, y, cv=splitter)]
+    estimator = NoisyRegressor(tune="ridge", levels=[0.1], scaling="none", cv=splitter)
+    score = estimator.fit(x, y, groups=groups).answer_.metrics[0].cross_validation
+    assert_close(score.deviance, np.mean(np.concatenate(residuals) ** 2))
+
+
+@pytest.mark.parametrize(
+    "splitter",
+    [ShuffleSplit(3, random_state=0), RepeatedKFold(random_state=0), TimeSeriesSplit(3, gap=2)],
+    ids=repr,
+)
+def test_splitter_without_equivalent_is_rejected(splitter):
+    with pytest.raises(noiseridge.Refusal, match="splitter in `cv`"):
+        NoisyRegressor(cv=splitter).fit(*make_regression(40, 4))
+
+
+def test_feature_names_out_match_coefficients():
+    frame = make_frame()[0].dropna()
+    y = 2 * frame["size"] + 5 * (frame.zone == "b") - frame.age
+    estimator = NoisyRegressor(penalty={"lambda": 0}).fit(frame, y)
+    actual = dict(zip(estimator.get_feature_names_out(), estimator.coef_, strict=True))
+    assert_close([actual["size"], actual["zone=b"] - actual["zone=a"], actual["age"]], [2, 5, -1])
+    assert list(estimator.get_feature_names_out(["u", "v", "w"])) == ["u", "v=a", "v=b", "v=c", "w"]
+
+
+def test_failed_fit_leaves_estimator_unfitted():
+    x, y = make_regression(40, 4)
+    estimator = NoisyRegressor().fit(x, y)
+    with pytest.raises(noiseridge.Refusal):
+        estimator.set_params(family="poisson").fit(x, y - y.max())
+    with pytest.raises(NotFittedError):
+        check_is_fitted(estimator)
+    assert get_tags(estimator).target_tags.positive_only
