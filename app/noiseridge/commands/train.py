@@ -15,8 +15,7 @@ from noiseridge.commands.progress import run_with_progress
 from noiseridge.operations.parsing import validate_request
 from noiseridge.operations.serialization import encode_json
 from noiseridge.operations.train import OPERATION
-from noiseridge.operations.train.metrics import Metrics, Score
-from noiseridge.operations.train.schemas import TrainAnswer, TrainedTarget
+from noiseridge.operations.train.schemas import Metrics, Score, TrainAnswer, TrainedTarget
 from noiseridge.refusals import quote_text
 from noiseridge.tables.source import list_partitions
 

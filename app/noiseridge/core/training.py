@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.glm import fits
 from noiseridge.core.glm.problem import GlmProblem, SoftmaxProblem
 from noiseridge.core.model import LinearModel, MulticlassLink
 from noiseridge.core.noise import Noise
+from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel
 
@@ -34,12 +36,18 @@ class Regularization:
     def is_unpenalized(self) -> bool:
         return not self.ridge and self.noise is None
 
+    def compute_penalty(self, scaled: ScaledFeatures) -> PenaltyMatrix:
+        """Return the penalty that is equivalent to both under squared error."""
+        if self.noise is None:
+            return PenaltyMatrix.from_ridge(self.ridge, scaled.feature_count)
+        return self.noise.compute_penalty(scaled).add_diagonal(self.ridge)
+
 
 class MeanScore(NamedTuple):
     """Weighted means over some rows. `accuracy` is None unless the target consists of classes."""
 
     deviance: float
-    accuracy: float | None
+    accuracy: float | None = None
 
 
 def choose_link(class_count: int, noise: Noise | None) -> MulticlassLink | None:
@@ -75,12 +83,8 @@ def fit_model(
     problem: GlmProblem,
     class_count: int,
     regularization: Regularization,
-    guess: LinearModel | None = None,
 ) -> LinearModel | None:
-    """Return the exact model of the only target of `problem`, or None if a fit diverges.
-
-    `guess` is a model that is probably near it, with the same link.
-    """
+    """Return the exact model of the only target of `problem`, or None if a fit diverges."""
     noise, ridge = regularization.noise, regularization.ridge
     link = choose_link(class_count, noise)
     # A feature that separates one class from the others makes a softmax fit diverge too.
@@ -91,11 +95,8 @@ def fit_model(
     ):
         return None
 
-    guesses = problem.to_parameters(guess.intercepts, guess.coefficients.T) if guess else None
-
     def find_solution(fit_index: int) -> Matrix | None:
-        start = guesses if guesses is None or link == "softmax" else guesses[:, fit_index]
-        result = fits.fit_exact(select_fit(problem, link, fit_index), noise, ridge, start)
+        result = fits.fit_exact(select_fit(problem, link, fit_index), noise, ridge)
         return result.parameters if result.converged else None
 
     results = list(map_in_parallel(find_solution, range(count_fits(problem, link))))

@@ -7,7 +7,6 @@ import numpy as np
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import Reduction, merge_reductions
-from noiseridge.core.data.scaling import Scaling
 from noiseridge.core.numerics.arrays import Indices
 from noiseridge.core.validation.duplicates import (
     estimate_duplicate_fraction,
@@ -67,7 +66,6 @@ class FoldPlan:
         self,
         source: Source,
         design: Design,
-        scaling: Scaling,
         make_unit_penalty: PenaltyFactory,
         make_fixed_penalty: PenaltyFactory = make_zero_penalty,
     ) -> LinearTuner:
@@ -79,7 +77,6 @@ class FoldPlan:
             fold_rows = FoldRows(source.dataset, self.assignment.fold_indices)
         return LinearTuner(
             design,
-            scaling,
             make_unit_penalty,
             make_fixed_penalty,
             source.dataset,

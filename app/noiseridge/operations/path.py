@@ -8,7 +8,10 @@ from pydantic import model_validator
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.linear.fit import build_linear_fit, compute_holdout_mse, compute_intercepts
 from noiseridge.core.noise import Additive
+from noiseridge.core.training import Regularization
+from noiseridge.core.validation.linear import LinearTuner, TuningResult
 from noiseridge.limits import check_response_limit
+from noiseridge.operations.fold_planning import create_linear_plan
 from noiseridge.operations.operation import DatasetOperation
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers, NumbersOrNulls
 from noiseridge.operations.schemas.base import (
@@ -18,13 +21,17 @@ from noiseridge.operations.schemas.base import (
     build_common_fields,
 )
 from noiseridge.operations.schemas.fit import Fit
-from noiseridge.operations.schemas.noise import Noise, NoiseStep, build_noise_fields
+from noiseridge.operations.schemas.noise import (
+    Noise,
+    NoiseStep,
+    build_noise_fields,
+    build_uncentered_noise_notes,
+)
 from noiseridge.operations.schemas.penalty import Penalty
 from noiseridge.operations.schemas.validation import Cv, Validation
 from noiseridge.operations.tuning import (
     LevelName,
     Levels,
-    LinearTuning,
     TunableKind,
     TuningParameter,
     check_fixed_noise,
@@ -106,34 +113,42 @@ def run_path(source: Source, options: PathOptions) -> PathAnswer:
         "Send fewer `levels`.",
         options=("levels",),
     )
-    tuning = tune_linear_model(
-        source, parameter, options.cv, options.scaling, options.intercept, options.noise
+    plan = create_linear_plan(source, options.cv, parameter.level_count)
+    source = plan.reduce_source(source)
+    design = source.build_design(options.scaling, options.intercept)
+    fixed = Regularization(
+        1.0, options.noise.to_core(source.columns) if options.noise else None, 0.0
     )
-    tuner, strengths, scores = tuning.tuner, tuning.result.strengths, tuning.result.scores
-    design = tuner.design
+    rule = (options.cv or Cv()).rule
+    tuner, result, notes = tune_linear_model(source, plan, design, parameter, fixed, rule)
+    notes += build_uncentered_noise_notes(fixed.noise, design) if fixed.noise else []
+    strengths, scores, is_loo = result.strengths, result.scores, plan.method == "loo"
     coefficients = design.to_data_units(tuner.compute_coefficients(strengths))
     return PathAnswer(
-        **build_common_fields(source, design, tuning.notes),
+        **build_common_fields(source, design, notes),
         level_name=parameter.level_name,
         levels=parameter.to_levels(strengths),
         intercepts=compute_intercepts(design, coefficients),
         coefficients=coefficients.T,
         df=tuner.path.compute_df(strengths),
-        validation=tuning.plan.build_validation(scores, target_index=0),
-        loo_mse=scores.errors[:, 0] if tuning.plan.method == "loo" else None,
+        validation=plan.build_validation(scores, target_index=0),
+        loo_mse=scores.errors[:, 0] if is_loo else None,
         gcv=tuner.compute_gcv(strengths)[:, 0],
         holdout_mse=compute_holdout_mse(design, coefficients),
-        best=_describe_best_level(tuning, parameter, options),
+        best=_describe_best_level(tuner, result, parameter, options, is_loo),
     )
 
 
 def _describe_best_level(
-    tuning: LinearTuning, parameter: TuningParameter, options: PathOptions
+    tuner: LinearTuner,
+    result: TuningResult,
+    parameter: TuningParameter,
+    options: PathOptions,
+    is_loo: bool,
 ) -> BestLevel:
-    tuner, best_strengths = tuning.tuner, tuning.result.best_strengths
-    design = tuner.design
+    design, best_strengths = tuner.design, result.best_strengths
     strength, level = float(best_strengths[0]), float(parameter.to_levels(best_strengths)[0])
-    error = tuning.result.best_errors[0]
+    error = result.best_errors[0]
     scaled_coefficients = tuner.compute_coefficients(best_strengths)[:, 0]
     fit = build_linear_fit(design, scaled_coefficients, tuner.path.compute_df(best_strengths)[0])
 
@@ -146,9 +161,9 @@ def _describe_best_level(
     )
     return BestLevel(
         level=level,
-        loo_mse=error if tuning.plan.method == "loo" and np.isfinite(error) else None,
+        loo_mse=error if is_loo and np.isfinite(error) else None,
         fit=Fit.from_core(fit),
-        penalty=Penalty.from_core_with_translations(design, tuning.compute_penalty(strength)),
+        penalty=Penalty.from_core_with_translations(design, tuner.compute_penalty(strength)),
         noise=None if options.noise else noise,
     )
 

@@ -4,7 +4,7 @@ A level is the value that a user sees: a sigma, a dropout rate or a lambda. A st
 multiplier of the unit penalty that has the same effect.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,20 +12,18 @@ from pydantic import Field
 
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
-from noiseridge.core.data.scaling import ScaledFeatures, Scaling
+from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.data.typical_range import MAX_STANDARD_DEVIATIONS
 from noiseridge.core.noise import NOISE_KINDS, NoiseKind
-from noiseridge.core.noise import Noise as CoreNoise
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Vector
+from noiseridge.core.training import Regularization
 from noiseridge.core.validation.extrapolation import Extrapolations
 from noiseridge.core.validation.linear import LinearTuner, TuningResult
-from noiseridge.core.validation.search import DEFAULT_GRID_SIZE
-from noiseridge.operations.fold_planning import FoldPlan, create_linear_plan
+from noiseridge.core.validation.search import DEFAULT_GRID_SIZE, SelectionRule
+from noiseridge.operations.fold_planning import FoldPlan
 from noiseridge.operations.schemas.noise import Noise, build_uncentered_noise_notes
-from noiseridge.operations.schemas.penalty import RidgeStrength
 from noiseridge.operations.schemas.per_feature import Variance
-from noiseridge.operations.schemas.validation import Cv
 from noiseridge.refusals import InvalidInputError, Note, format_names
 from noiseridge.source import Columns, Source
 
@@ -49,11 +47,10 @@ class TuningParameter:
     @staticmethod
     def from_options(kind_name: TunableKind, levels: list[float] | None) -> TuningParameter:
         """Return the parameter that a request names, after checking the range of `levels`."""
-        if levels is None:
-            return TuningParameter(NOISE_KINDS.get(kind_name), None)
-        parameter = TuningParameter(NOISE_KINDS.get(kind_name), np.array(levels, float))
+        requested = None if levels is None else np.array(levels, float)
+        parameter = TuningParameter(NOISE_KINDS.get(kind_name), requested)
         limit = _EXCLUSIVE_MAX_LEVELS[parameter.level_name]
-        for index, level in enumerate(levels):
+        for index, level in enumerate(levels or ()):
             if level >= limit:
                 message = f"A {parameter.level_name} must be less than {limit:g}, not {level:g}."
                 raise InvalidInputError(
@@ -92,85 +89,52 @@ class TuningParameter:
             return PenaltyMatrix.from_ridge(1, scaled.feature_count)
         return self.noise_kind.compute_unit_penalty(scaled)
 
-    def make_unit_noise(self, feature_count: int) -> CoreNoise | None:
-        """Return the tuned noise at strength 1, or None for ridge."""
-        return self.noise_kind.from_strength(1, feature_count) if self.noise_kind else None
-
-
-@dataclass(frozen=True)
-class FixedRegularization:
-    """The `noise` and the `penalty` of a request, which are not tuned."""
-
-    noise: CoreNoise | None
-    ridge_lambda: float
-
-    @staticmethod
-    def from_options(
-        noise: Noise | None, penalty: RidgeStrength | None, columns: Columns, design: Design
-    ) -> FixedRegularization:
-        """Return the noise on the features of `columns`, and the lambda of `penalty` or 0."""
-        ridge_lambda = penalty.to_penalty(design, "/penalty").diagonal[0] if penalty else 0
-        return FixedRegularization(noise.to_core(columns) if noise else None, float(ridge_lambda))
-
-    def compute_penalty(self, scaled: ScaledFeatures) -> PenaltyMatrix:
-        """Return the sum of both penalties."""
-        if self.noise is None:
-            return PenaltyMatrix.from_ridge(self.ridge_lambda, scaled.feature_count)
-        return self.noise.compute_penalty(scaled).add_diagonal(self.ridge_lambda)
-
-
-@dataclass(frozen=True)
-class LinearTuning:
-    """The outcome of `tune_linear_model`."""
-
-    plan: FoldPlan
-    tuner: LinearTuner
-    result: TuningResult
-    notes: list[Note]
-
-    def compute_penalty(self, strength: float) -> PenaltyMatrix:
-        """Return the tuned penalty at `strength`, which is diagonal, plus the fixed penalty."""
-        tuner = self.tuner
-        tuned_diagonal = strength * tuner.make_unit_penalty(tuner.design).diagonal
-        return tuner.make_fixed_penalty(tuner.design).add_diagonal(tuned_diagonal)
-
 
 def tune_linear_model(
     source: Source,
-    parameter: TuningParameter,
-    cv: Cv | None,
-    scaling: Scaling,
-    intercept: bool,
-    noise: Noise | None,
-    penalty: RidgeStrength | None = None,
-) -> LinearTuning:
+    plan: FoldPlan,
+    design: Design,
+    parameter: TuningParameter | None,
+    fixed: Regularization,
+    rule: SelectionRule,
+) -> tuple[LinearTuner, TuningResult, list[Note]]:
     """Cross-validate the levels of `parameter` under squared error, and select one per target.
 
-    `noise` and `penalty` are the same at every level.
+    `fixed` is the same at every level. If `parameter` is None, it is scored as the only level.
     """
-    plan = create_linear_plan(source, cv, parameter.level_count)
-    source = plan.reduce_source(source)
-    design = source.build_design(scaling, intercept)
     if design.row_count < 2:
         raise InvalidInputError("too_few_rows", "Selecting a level needs at least two rows.")
-    fixed = FixedRegularization.from_options(noise, penalty, source.columns, design)
-    tuner = plan.build_tuner(
-        source, design, scaling, parameter.compute_unit_penalty, fixed.compute_penalty
-    )
-    result = tuner.select_strengths(parameter.requested_strengths, (cv or Cv()).rule)
     notes = list(plan.notes)
-    if plan.method and not np.isfinite(result.best_errors).all():
-        message = (
-            "No level has a finite score, so the selected one is arbitrary. This occurs if one row "
-            "has nearly all of the weight. Check `weights`, or set `penalty` in `train`."
+    if parameter is None:
+        # A path needs a penalty to vary, so no penalty is represented as a ridge of strength 0.
+        unit = replace(fixed, ridge=1.0) if fixed.is_unpenalized else fixed
+        tuner = plan.build_tuner(source, design, unit.compute_penalty)
+        result = tuner.select_strengths(np.array([float(unit is fixed)]), rule)
+    else:
+        tuner = plan.build_tuner(
+            source, design, parameter.compute_unit_penalty, fixed.compute_penalty
         )
-        notes.append(Note("levels_unscored", message, options=("weights", "penalty")))
-    if parameter.requested_levels is not None:
-        notes += build_boundary_notes(result.strengths, result.best_strengths)
-    if applied_noise := fixed.noise or parameter.make_unit_noise(design.feature_count):
-        notes += build_uncentered_noise_notes(applied_noise, design)
-    notes += build_recentering_notes(tuner)
-    return LinearTuning(plan, tuner, result, notes)
+        result = tuner.select_strengths(parameter.requested_strengths, rule)
+        if plan.method and not np.isfinite(result.best_errors).all():
+            message = (
+                "No level has a finite score, so the selected one is arbitrary. This occurs if one "
+                "row has nearly all of the weight. Check `weights`, or set `penalty` in `train`."
+            )
+            notes.append(Note("levels_unscored", message, options=("weights", "penalty")))
+        if parameter.requested_levels is not None:
+            notes += build_boundary_notes(result.strengths, result.best_strengths)
+        if kind := parameter.noise_kind:
+            notes += build_uncentered_noise_notes(
+                kind.from_strength(1, design.feature_count), design
+            )
+    if tuner.needs_recentering and not design.centered:
+        message = (
+            "The features were already centered and there is no intercept, so the other rows "
+            "determine each left-out row. To prevent this leakage, every cross-validation fit "
+            "centered its own training rows again."
+        )
+        notes.append(Note("centred_again", message))
+    return tuner, result, notes
 
 
 def check_fixed_noise(noise: Noise | None, kind_name: TunableKind | None, option: str) -> None:
@@ -207,15 +171,3 @@ def build_outlier_notes(ignored: Extrapolations | None, columns: Columns) -> lis
         "scores include all rows. Correct any value that is a typing error or a missing-value code."
     )
     return [Note("outliers_ignored", message, columns=names)]
-
-
-def build_recentering_notes(tuner: LinearTuner) -> list[Note]:
-    """Return a note if cross-validation centered data that the request did not ask to center."""
-    if not tuner.needs_recentering or tuner.design.centered:
-        return []
-    message = (
-        "The features were already centered and there is no intercept, so the other rows determine "
-        "each left-out row. To prevent this leakage, every cross-validation fit centered its own "
-        "training rows again."
-    )
-    return [Note("centred_again", message)]

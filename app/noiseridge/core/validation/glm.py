@@ -55,11 +55,10 @@ class _FoldScores(NamedTuple):
 
 
 class _WarmStart(NamedTuple):
-    """The parameters of each fit of a fold's `model`, and its deviance on the typical rows."""
+    """The parameters of each fit of a fold's model, and its deviance on the typical rows."""
 
     deviance: float
     solutions: list[Matrix]
-    model: LinearModel
 
 
 @dataclass(frozen=True)
@@ -123,23 +122,6 @@ class GlmCrossValidator:
                 mean_deviances, known.standard_errors, mean_accuracies, strict=True
             )
         ]
-
-    def average_best_models(self, regularization: Regularization) -> LinearModel | None:
-        """Return the mean of the folds' best models, as a warm start for the fit to all rows.
-
-        It covers the folds that have every class, with noise if `regularization` has noise.
-        """
-        fit_count = self.class_count if self.class_count > 2 else 1
-        keys = [(index, regularization.noise is None) for index in self.folds.scored_folds]
-        models = [self._warm_starts[key].model for key in keys if key in self._warm_starts]
-        models = [model for model in models if len(model.intercepts) == fit_count]
-        if not models:
-            return None
-        return replace(
-            models[0],
-            intercepts=np.mean([model.intercepts for model in models], axis=0),
-            coefficients=np.mean([model.coefficients for model in models], axis=0),
-        )
 
     def _score_fold(
         self, fold_index: int, path: Sequence[Regularization], is_approximate: bool
@@ -243,7 +225,7 @@ class GlmCrossValidator:
             scores.append(self._score_model(model, problem, row_sets))
             deviance = scores[-1].typical_rows.deviance
             if warm_start is None or deviance < warm_start.deviance:
-                warm_start = self._warm_starts[key] = _WarmStart(deviance, solutions, model)
+                warm_start = self._warm_starts[key] = _WarmStart(deviance, solutions)
         return scores
 
     def _score_model(

@@ -10,7 +10,7 @@ from scipy.special import chdtr
 
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
-from noiseridge.core.data.scaling import ScaledFeatures, Scaling, ScalingRule
+from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.noise.penalty import PenaltyMatrix
@@ -74,7 +74,6 @@ class LinearTuner:
     """
 
     design: Design
-    scaling: Scaling
     make_unit_penalty: PenaltyFactory
     make_fixed_penalty: PenaltyFactory = make_zero_penalty
     dataset: Dataset | None = None
@@ -105,11 +104,10 @@ class LinearTuner:
         errors = _score_each_target(self._scorer, strengths)
         return replace(result, best_strengths=strengths, best_errors=errors, ignored=extrapolations)
 
-    def score_unit_penalty(self) -> ValidationScores:
-        """Return the scores of the single fit at strength 1."""
-        if self.make_unit_penalty(self.design).diagonal.any():
-            return self._scorer(np.ones(1), ALL_TARGETS)
-        return self._make_ridge_tuner()._scorer(np.zeros(1), ALL_TARGETS)
+    def compute_penalty(self, strength: float) -> PenaltyMatrix:
+        """Return the unit penalty, which must be diagonal, at `strength`, plus the fixed one."""
+        tuned_diagonal = strength * self.make_unit_penalty(self.design).diagonal
+        return self.make_fixed_penalty(self.design).add_diagonal(tuned_diagonal)
 
     def compute_coefficients(self, strengths: Vector) -> Matrix:
         """Return the scaled coefficients, with one column for each of `strengths`.
@@ -160,7 +158,7 @@ class LinearTuner:
     def _build_fold_path(
         self, training_summary: Summary, multiplier: float = 1.0
     ) -> RegularizationPath:
-        is_uncentered = self.needs_recentering and self.scaling == "none"
+        is_uncentered = self.needs_recentering and self.design.scaling == "none"
         rule: ScalingRule = "center" if is_uncentered else self.design
         design = Design.from_summary(training_summary, rule, self.design.intercept)
         return self._build_path(design, multiplier)
@@ -170,7 +168,7 @@ class LinearTuner:
         """The path for leave-one-out and GCV, in which an intercept does any recentering."""
         if not self.needs_recentering:
             return self.path
-        design = Design.from_summary(self.design.summary, self.scaling, intercept=True)
+        design = Design.from_summary(self.design.summary, self.design.scaling, intercept=True)
         return self._build_path(design)
 
     @property
@@ -186,7 +184,7 @@ class LinearTuner:
         if self.dataset is None:
             return None
         outlier_scorer = None
-        if self.scaling not in ("none", "center"):
+        if self.design.scaling not in ("none", "center"):
             outlier_scorer = OutlierScorer(self.design, self.dataset, build_fold_path)
         return LeaveOneOutScorer(
             self._scored_path, self.dataset, self.needs_recentering, outlier_scorer

@@ -1,12 +1,15 @@
-"""The `train` operation: a model that can be stored and sent to `predict`."""
+"""The `train` operation: a model that can be stored and sent to `predict`.
 
-from dataclasses import replace
+The options become `TrainSettings`, one of two engines returns a `TargetFit` for each target, and
+`build_train_response` describes those.
+"""
 
 from noiseridge.operations.operation import DatasetOperation
 from noiseridge.operations.schemas.data import TrainingData
 from noiseridge.operations.schemas.upload import MultiTargetOptions
-from noiseridge.operations.train.closed_form import train_closed_form
-from noiseridge.operations.train.iterative import train_iteratively
+from noiseridge.operations.train.closed_form import fit_closed_form
+from noiseridge.operations.train.iterative import fit_iteratively
+from noiseridge.operations.train.response import build_train_response
 from noiseridge.operations.train.schemas import TrainAnswer, TrainOptions
 from noiseridge.operations.train.settings import resolve_settings
 from noiseridge.source import Source
@@ -18,10 +21,9 @@ def run_train(source: Source, options: TrainOptions) -> TrainAnswer:
     selects it. The model is the exact minimizer of the expected loss: no noisy copies are
     sampled."""
     settings = resolve_settings(source, options)
-    source = replace(source, notes=[*source.notes, *settings.notes])
-    if settings.family == "gaussian" and not source.is_sparse:
-        return train_closed_form(source, settings)
-    return train_iteratively(source, settings)
+    has_closed_form = settings.family == "gaussian" and not source.is_sparse
+    fits, notes = (fit_closed_form if has_closed_form else fit_iteratively)(source, settings)
+    return build_train_response(source, settings, fits, notes)
 
 
 OPERATION = DatasetOperation(

@@ -11,7 +11,6 @@ from noiseridge.operations.schemas.noise import Noise
 from noiseridge.operations.schemas.penalty import Penalty, RidgeStrength
 from noiseridge.operations.schemas.stored_model import FamilyName, Model
 from noiseridge.operations.schemas.validation import Cv, Validation
-from noiseridge.operations.train.metrics import Metrics
 from noiseridge.operations.tuning import LevelName, Levels, TunableKind, check_fixed_noise
 from noiseridge.refusals import InvalidInputError
 
@@ -70,6 +69,32 @@ class TrainedTarget(ResponseModel):
     """The cross-validation score of each level. Null without `tune` or `cv`."""
     holdout_deviance: float | None
     """The mean deviance of the held-out rows: for `gaussian`, the mean squared error."""
+
+
+class Score(ResponseModel):
+    """Weighted means over the scored rows. A metric that does not apply is null."""
+
+    deviance: float
+    """The mean deviance: for `gaussian` the squared error, and for classes twice the log loss."""
+    rmse: float | None
+    """The root mean squared error, for `gaussian`."""
+    log_loss: float | None
+    """The mean negative natural logarithm of the true class's probability, for classes."""
+    accuracy: float | None
+    """The fraction of rows whose most probable class is the true one, for classes."""
+
+
+class Metrics(ResponseModel):
+    """The scores of one target. A classifier has one target, whatever its number of classes."""
+
+    name: str
+    """The name of the target."""
+    cross_validation: Score | None
+    """The out-of-fold score at the selected level. Null without cross-validation."""
+    holdout: Score | None
+    """The score on the held-out rows. Null if there are none."""
+    baseline: Score | None
+    """The score of the intercept-only model on the training rows."""
 
 
 class TrainAnswer(OperationResponse):

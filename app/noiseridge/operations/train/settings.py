@@ -1,65 +1,68 @@
-"""The defaults of `train` that depend on the data, resolved once for both kinds of fit."""
+"""The defaults of `train` that depend on the data, resolved once for both engines."""
 
-from dataclasses import dataclass, replace
+import numpy as np
+from pydantic import ConfigDict
 
-from noiseridge.core.data.scaling import Scaling
+from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.design import Design
+from noiseridge.core.data.scaling import ScaledFeatures, Scaling
+from noiseridge.core.training import Regularization
 from noiseridge.operations.fold_planning import can_cross_validate
-from noiseridge.operations.schemas.noise import Noise
-from noiseridge.operations.schemas.penalty import RidgeStrength
 from noiseridge.operations.schemas.stored_model import FamilyName
-from noiseridge.operations.schemas.validation import Cv
 from noiseridge.operations.train.schemas import TrainOptions
-from noiseridge.operations.tuning import TunableKind
+from noiseridge.operations.tuning import TuningParameter
 from noiseridge.refusals import InvalidInputError, Note
 from noiseridge.source import Source
 
+# Below this mean, the default alpha of a non-integer target is its mean instead of 1.
+_SMALL_MEAN_RATE = 0.1
 
-@dataclass(frozen=True)
-class TrainSettings:
-    """The fields of `TrainOptions` after their defaults are resolved, with `notes` on the result.
 
-    `tune` is None only if nothing is tuned. If `noise` is set, `tune` is None or "ridge".
+class TrainSettings(TrainOptions):
+    """The options after their defaults are resolved, with `notes` on the result.
+
+    `parameter` stands for `tune` and `levels`, and is None if nothing is tuned.
     `can_equalize_magnitudes` is true if the features are unscaled by default and the request chose
     no regularization, so that the ridge penalty may differ by feature.
     """
 
+    model_config = ConfigDict(defer_build=True)  # It is never validated.
+
     family: FamilyName
     scaling: Scaling
-    intercept: bool
-    tune: TunableKind | None
-    levels: list[float] | None
-    cv: Cv | None
-    noise: Noise | None
-    penalty: RidgeStrength | None
-    positive_label: str | None
-    can_equalize_magnitudes: bool = False
-    notes: tuple[Note, ...] = ()
+    parameter: TuningParameter | None
+    can_equalize_magnitudes: bool
+    notes: list[Note]
 
 
 def resolve_settings(source: Source, options: TrainOptions) -> TrainSettings:
     """Return `options` with the family, the scaling and the tuning that suit `source`."""
     has_classes = bool(source.columns.labels) or options.positive_label is not None
-    settings = TrainSettings(
-        family=options.family or ("binomial" if has_classes else "gaussian"),
-        scaling=_resolve_scaling(options, source.is_sparse),
-        intercept=options.intercept,
-        tune=options.tune,
-        levels=options.levels,
-        cv=options.cv,
-        noise=options.noise,
-        penalty=options.penalty,
-        positive_label=options.positive_label,
+    family = options.family or ("binomial" if has_classes else "gaussian")
+    scaling = _resolve_scaling(options, source.is_sparse)
+    tune, notes = options.tune, []
+    is_default = not (options.tune or options.noise or options.penalty)
+    is_unscaled_by_default = options.scaling is None and scaling == "none"
+    if is_default and can_cross_validate(source):
+        # Unlike a ridge penalty, dropout does not depend on the units of the features. On dense
+        # features, it does not improve on ridge enough to pay for its iterative fits.
+        tune = "dropout" if family == "gaussian" or is_unscaled_by_default else "ridge"
+    elif is_default:
+        message = (
+            "There are too few distinct rows or groups to cross-validate, so the default `alpha` "
+            "of 1 was used. Set `penalty` to choose another value."
+        )
+        notes.append(Note("not_tuned", message, options=("penalty",)))
+    return TrainSettings.model_construct(
+        **vars(options)
+        | {
+            "family": family,
+            "scaling": scaling,
+            "parameter": TuningParameter.from_options(tune, options.levels) if tune else None,
+            "can_equalize_magnitudes": is_default and is_unscaled_by_default and bool(tune),
+            "notes": notes,
+        }
     )
-    if options.tune or options.noise or options.penalty:
-        return settings
-    if not can_cross_validate(source):
-        return _apply_default_penalty(source, settings)
-    if options.scaling is None and settings.scaling == "none":
-        # Unlike a ridge penalty, dropout does not depend on the units of the features.
-        return replace(settings, tune="dropout", can_equalize_magnitudes=True)
-    # On dense features, dropout does not improve on ridge enough to pay for its iterative fits.
-    is_dense_glm = settings.family != "gaussian" and not source.is_sparse
-    return replace(settings, tune="ridge" if is_dense_glm else "dropout")
 
 
 def _resolve_scaling(options: TrainOptions, is_sparse: bool) -> Scaling:
@@ -77,24 +80,44 @@ def _resolve_scaling(options: TrainOptions, is_sparse: bool) -> Scaling:
     return "none"
 
 
-def _apply_default_penalty(source: Source, settings: TrainSettings) -> TrainSettings:
-    """Return `settings` with an alpha of 1, which counts the weights, in place of tuning."""
+def resolve_regularization(
+    source: Source, settings: TrainSettings, scaled: ScaledFeatures, rows: Rows | None = None
+) -> tuple[Regularization, list[Note]]:
+    """Return the noise and the ridge that are not tuned, and a note if the default was rescaled.
+
+    An iterative fit passes its training `rows`. Otherwise `scaled` is a Design.
+    """
+    noise = settings.noise.to_core(source.columns) if settings.noise else None
+    is_effective = noise and noise.compute_penalty(scaled).diagonal.any()
+    ridge, notes = 0.0, list[Note]()
+    if settings.penalty and isinstance(scaled, Design):
+        ridge = float(settings.penalty.to_penalty(scaled, "/penalty").diagonal[0])
+    elif settings.penalty:
+        ridge = settings.penalty.compute_lambda(scaled.row_count, "/penalty")
+    elif not (settings.parameter or (noise and settings.family == "gaussian")):
+        ridge, notes = _compute_default_lambda(settings.family, scaled, rows)
+    return Regularization(1.0, noise if is_effective else None, ridge), notes
+
+
+def _compute_default_lambda(
+    family: FamilyName, scaled: ScaledFeatures, rows: Rows | None
+) -> tuple[float, list[Note]]:
+    """Return the lambda of the default alpha, and a note if that is not 1."""
+    # Weights count trials or exposure, so the default alpha of 1 is relative to their sum.
+    row_count = scaled.row_count
+    total_weight = scaled.summary.total_weight if isinstance(scaled, Design) else 0
+    if rows is not None and rows.weights is not None:
+        total_weight = float(rows.weights.sum())
+    default_lambda = 1 / max(row_count, total_weight)
+    if rows is None or family == "gaussian" or not (rows.y % 1).any():
+        return default_lambda, []
+    # A rate has the units of its exposure. For a tiny rate, an alpha of 1 would dominate the loss.
+    min_mean = float(np.average(rows.y, axis=0, weights=rows.weights).min())
+    if family == "binomial":
+        min_mean = min(min_mean, 1 - min_mean)
+    if min_mean >= _SMALL_MEAN_RATE or min_mean / row_count >= default_lambda:
+        return default_lambda, []
     message = (
-        "There are too few distinct rows or groups to cross-validate, so the default `alpha` of 1 "
-        "was used. Set `penalty` to choose another value."
+        f"The target is a small rate or proportion, so the default alpha is {min_mean:.3g}, not 1."
     )
-    penalty = None  # For the other families, this alpha is the default of the iterative fit.
-    if settings.family == "gaussian":
-        strength = 1 / _count_observations(source)
-        penalty = RidgeStrength.model_validate({"lambda": strength})
-    note = Note("not_tuned", message, options=("penalty",))
-    return replace(settings, penalty=penalty, notes=(note,))
-
-
-def _count_observations(source: Source) -> float:
-    """Return the number of training rows, or the sum of their weights if that is larger."""
-    if source.dataset and source.dataset.sparse_block:
-        rows = source.dataset.sparse_block.training
-        return max(len(rows), 0 if rows.weights is None else float(rows.weights.sum()))
-    summary = source.build_design("none", intercept=True).summary
-    return max(summary.row_count, summary.total_weight)
+    return min_mean / row_count, [Note("penalty_rescaled", message)]
