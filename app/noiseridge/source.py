@@ -16,6 +16,7 @@ from noiseridge.refusals import InvalidInputError, Note
 
 # This is not a `type` statement, because the request parser reads it with `typing.get_args`.
 Encoding = Literal["one_hot", "reference"]
+WeightKind = Literal["relative", "counts"]
 DecimalSeparator = Literal[".", ","]
 
 # From this magnitude on, different integers can have the same float64 value.
@@ -106,7 +107,8 @@ class Source:
 
     `dataset` is None if only summaries were sent; each summary is then a fold of `reduction`.
     Otherwise `reduction` is None until `ensure_reduction`, unless it was computed during reading.
-    `imputed_columns` names the inputs in which a missing value was imputed.
+    `imputed_columns` names the inputs in which a missing value was imputed. `weight_kind` is None
+    unless it was declared, or `settle_weight_kind` inferred it.
     """
 
     columns: Columns
@@ -116,6 +118,8 @@ class Source:
     notes: Sequence[Note] = ()
     reduction: Reduction | None = None
     imputed_columns: Sequence[str] = ()
+    has_weights: bool = False
+    weight_kind: WeightKind | None = None
 
     @property
     def is_sparse(self) -> bool:

@@ -98,16 +98,7 @@ def test_frequency_table_is_not_shrunk_to_a_constant(family, features):
         table, target="admitted", features=features, weights="count", family=family
     ).model
     predictions = noiseridge.predict(table.iloc[[0, -4]], model=model).predictions
-    np.testing.assert_allclose(predictions[:, 0], [0.64, 0.06], atol=0.01)
-
-
-@pytest.mark.parametrize("to_matrix", [np.asarray, sparse.csr_array])
-def test_weighted_rows_with_identical_features_share_a_fold(to_matrix):
-    groups = np.arange(60) % 10
-    options = {"weights": np.linspace(1, 9, 60), "tune": "ridge", "levels": [0.1]}
-    actual = noiseridge.train(to_matrix(X[groups]), Y, **options).targets[0].validation
-    expected = noiseridge.train(to_matrix(X[groups]), Y, groups=groups, **options)
-    assert_close(actual.errors, expected.targets[0].validation.errors, 1e-6)
+    np.testing.assert_allclose(predictions[:, 0], [601 / 933, 46 / 714], atol=0.01)
 
 
 def test_ridge_is_tuned_under_a_fixed_noise():

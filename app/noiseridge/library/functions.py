@@ -35,7 +35,7 @@ from noiseridge.operations.svd import SvdAnswer
 from noiseridge.operations.train.schemas import TrainAnswer
 from noiseridge.operations.tuning import TunableKind
 from noiseridge.refusals import Refusal as Refusal
-from noiseridge.source import Encoding
+from noiseridge.source import Encoding, WeightKind
 
 # A JSON object of the API, such as {"kind": "dropout", "rate": 0.2}, or its model from a response.
 type Spec = Mapping[str, Any] | BaseModel
@@ -68,6 +68,7 @@ class DataOptions(FileParsingOptions, total=False):
     missing: Literal["error", "drop", "fill", "mean"]
     feature_names: Sequence[str]
     weights: str | ArrayLike | None
+    weight_kind: WeightKind | None
     groups: str | ArrayLike | None
     holdout: Spec | ArrayLike | None
     summaries: Sequence[Spec]

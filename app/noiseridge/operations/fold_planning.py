@@ -2,17 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from noiseridge.core.data.dataset import Dataset
+from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
-from noiseridge.core.data.reduction import Reduction, merge_reductions
-from noiseridge.core.numerics.arrays import Indices
-from noiseridge.core.validation.duplicates import (
-    estimate_duplicate_fraction,
-    find_feature_patterns,
-    has_only_indicators,
-)
+from noiseridge.core.data.reduction import Reduction, merge_reductions, reduce_dataset
+from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+from noiseridge.core.validation.counts import CountSplit, load_targets, split_counts
+from noiseridge.core.validation.duplicates import estimate_duplicate_fraction
 from noiseridge.core.validation.folds import FoldAssignment, ValidationScores
 from noiseridge.core.validation.linear import LinearTuner, PenaltyFactory, make_zero_penalty
 from noiseridge.core.validation.refits import FoldRows
@@ -27,11 +22,6 @@ GLM_FOLD_COUNT = 5
 _MAX_LEAVE_ONE_OUT_MULTIPLICATIONS = 7e11
 # With fewer rows, a fold is fitted to one row, and so has the same score at every level.
 _MIN_TUNING_ROW_COUNT = 3
-# A frequency table has a row for each outcome of a cell, unless its count is 0.
-_MIN_TABLE_ROWS_PER_CELL = 1.5
-# A table needs this many cells to be cross-validated, in total and for each indicator.
-_MIN_CELL_COUNT = 10
-_MIN_CELLS_PER_FEATURE = 5
 # A note is added if at least this fraction of the rows duplicate another row.
 _MIN_REPORTED_DUPLICATE_FRACTION = 0.1
 
@@ -41,17 +31,33 @@ class FoldPlan:
     """How a request is cross-validated.
 
     `method` is None if the source has only summaries and generalized cross-validation (GCV) scores
-    the levels. `assignment` is None for GCV and for leave-one-out.
+    the levels. `assignment` is None for GCV and for leave-one-out. `count_seed` is set if the
+    weights are counts, which `split_counts` then splits among the folds.
     """
 
     method: CvMethod | None
     scored_fold_count: int
     assignment: FoldAssignment | None
     notes: list[Note]
+    count_seed: int | None = None
+
+    def split_counts(self, y: Matrix, weights: Vector, family_name: str) -> CountSplit:
+        """Return the parts of the training rows, which replace them in cross-validation."""
+        assert self.assignment is not None and self.count_seed is not None
+        row_folds, fold_count = self.assignment.fold_indices, self.scored_fold_count
+        return split_counts(y, weights, family_name, row_folds, fold_count, self.count_seed)
+
+    def split_rows(self, rows: Rows, family_name: str) -> tuple[Rows, FoldAssignment]:
+        """Return the rows and the folds that cross-validate the `rows` of one target."""
+        assert self.assignment is not None
+        if self.count_seed is None or rows.weights is None:
+            return rows, self.assignment
+        split = self.split_counts(rows.y, rows.weights, family_name)
+        return split.split_rows(rows), split.assignment
 
     def reduce_source(self, source: Source) -> Source:
         """Return `source` with a reduction that has one summary for each fold."""
-        if self.assignment is None:
+        if self.assignment is None or self.count_seed is not None:
             return source.ensure_reduction()
         if source.dataset is not None:
             return source.ensure_reduction(self.assignment.fold_indices)
@@ -75,6 +81,11 @@ class FoldPlan:
         fold_rows = None
         if self.assignment and source.dataset is not None:
             fold_rows = FoldRows(source.dataset, self.assignment.fold_indices)
+            if self.count_seed is not None:
+                split = self.split_counts(*load_targets(source.dataset), "gaussian")
+                parts, folds = split.split_dataset(source.dataset), split.assignment.fold_indices
+                fold_rows = FoldRows(parts, folds)
+                fold_summaries = list(reduce_dataset(parts, folds).folds.values())
         return LinearTuner(
             design,
             make_unit_penalty,
@@ -102,26 +113,7 @@ def can_cross_validate(source: Source) -> bool:
     dataset = source.dataset
     if dataset is None:
         return sum(summary.row_count for summary in source.folds) >= _MIN_TUNING_ROW_COUNT
-    if dataset.row_count < _MIN_TUNING_ROW_COUNT or dataset.group_count == 1:
-        return False
-    return bool(dataset.group_count) or not _is_small_table(dataset, source.columns)
-
-
-def _is_small_table(dataset: Dataset, columns: Columns) -> bool:
-    """Return whether the rows are the weighted cells of a table with few cells.
-
-    Leaving out a cell then removes much of what determines its parameters, although new rows will
-    be in the same cells. Such scores select too much shrinkage, however large the counts are.
-    """
-    patterns = find_feature_patterns(dataset)
-    if patterns is None:
-        return False
-    cell_count, feature_count = int(patterns.max()) + 1, dataset.feature_count
-    if dataset.row_count < _MIN_TABLE_ROWS_PER_CELL * cell_count:
-        # The rows can still be proportions or rates, one for each level of a single category.
-        return len(columns.inputs) == len(columns.categories) == 1
-    is_nearly_saturated = feature_count <= cell_count < _MIN_CELLS_PER_FEATURE * feature_count
-    return cell_count < _MIN_CELL_COUNT or (is_nearly_saturated and has_only_indicators(dataset))
+    return dataset.row_count >= _MIN_TUNING_ROW_COUNT and dataset.group_count != 1
 
 
 def create_linear_plan(source: Source, cv: Cv | None, level_count: int) -> FoldPlan:
@@ -138,16 +130,23 @@ def create_linear_plan(source: Source, cv: Cv | None, level_count: int) -> FoldP
         dataset = source.require_dataset(
             "Leave-one-out", 'Send the rows, or set `cv.method` to "folds".', options=("cv.method",)
         )
-        if dataset.group_count or cv.folds:
-            cause = "would split the `groups`" if dataset.group_count else "takes no `cv.folds`"
+        conflicts = {
+            "would split the `groups`": dataset.group_count,
+            "takes no `cv.folds`": cv.folds,
+            'needs a `weight_kind` of "relative", not "counts"': _has_counts(source),
+        }
+        if cause := next((cause for cause, applies in conflicts.items() if applies), None):
             message = f'Leave-one-out {cause}. Set `cv.method` to "folds".'
             raise InvalidInputError(
                 "invalid_request", message, "/cv/method", options=("cv.method",)
             )
-    elif dataset is None or cv.uses_folds or not _can_leave_one_out(dataset, level_count):
+    elif (
+        dataset is None
+        or cv.uses_folds
+        or _has_counts(source)
+        or not _can_leave_one_out(dataset, level_count)
+    ):
         return create_fold_plan(source, cv, SQUARED_ERROR_FOLD_COUNT)
-    elif (patterns := _find_repeated_patterns(dataset)) is not None:
-        return _create_pattern_plan(patterns, SQUARED_ERROR_FOLD_COUNT, cv.seed)
     _check_unit_count(dataset.row_count, "rows")
     return FoldPlan("loo", dataset.row_count, None, _build_duplicate_notes(dataset))
 
@@ -176,36 +175,16 @@ def create_fold_plan(
         notes = [_check_group_order(source.columns)] if group_labels else []
         assignment = FoldAssignment.assign_in_order(unit_count, fold_count)
         return FoldPlan("forward", len(assignment.scored_folds), assignment, notes)
-    if dataset is not None and (patterns := _find_repeated_patterns(dataset)) is not None:
-        return _create_pattern_plan(patterns, fold_count, cv.seed, strata)
     assignment = FoldAssignment.assign_randomly(unit_count, fold_count, cv.seed, strata)
+    if _has_counts(source):
+        return FoldPlan("folds", fold_count, assignment, [], count_seed=cv.seed)
     notes = _build_duplicate_notes(dataset)
     return FoldPlan("folds", len(assignment.scored_folds), assignment, notes)
 
 
-def _find_repeated_patterns(dataset: Dataset) -> Indices | None:
-    """Return `find_feature_patterns` if some, but not all, ungrouped rows have equal features."""
-    patterns = None if dataset.group_count else find_feature_patterns(dataset)
-    if patterns is None or patterns.max() + 1 in (1, dataset.row_count):
-        return None
-    return patterns
-
-
-def _create_pattern_plan(
-    patterns: Indices, fold_count: int, seed: int, strata: Indices | None = None
-) -> FoldPlan:
-    """Return random folds in which the rows with the same value in `patterns` stay together.
-
-    In a frequency table, such rows have different outcomes by construction. A fit to some of them
-    therefore predicts the others worse than a constant does.
-    """
-    _, first_row_indices = np.unique(patterns, return_index=True)
-    pattern_strata = None if strata is None else strata[first_row_indices]
-    by_pattern = FoldAssignment.assign_randomly(
-        len(first_row_indices), fold_count, seed, pattern_strata
-    )
-    assignment = replace(by_pattern, fold_indices=by_pattern.fold_indices[patterns])
-    return FoldPlan("folds", len(assignment.scored_folds), assignment, [])
+def _has_counts(source: Source) -> bool:
+    """Return whether random folds must split the weight of each row of `source`."""
+    return source.has_weights and source.weight_kind == "counts" and not source.columns.groups
 
 
 def _can_leave_one_out(dataset: Dataset, level_count: int) -> bool:

@@ -121,6 +121,8 @@ class DatasetOperation:
         self, request: Any, partitions: Sequence[InputPartition], on_data_read: Callable[[], None]
     ) -> OperationResponse:
         source = self._load_source(request, partitions)
+        has_weights = request.has_weights() or any("weights" in p.row_arrays for p in partitions)
+        source = replace(source, has_weights=has_weights, weight_kind=request.weight_kind)
         self._check_targets(source)
         with translate_errors(source.columns):
             is_dense_regression = not (source.is_sparse or source.columns.labels)

@@ -37,6 +37,7 @@ from noiseridge.operations.tuning import (
     check_fixed_noise,
     tune_linear_model,
 )
+from noiseridge.operations.weight_kinds import settle_weight_kind
 from noiseridge.source import Source
 
 # An upper bound on the numbers in the response for each level, besides its coefficients.
@@ -113,6 +114,7 @@ def run_path(source: Source, options: PathOptions) -> PathAnswer:
         "Send fewer `levels`.",
         options=("levels",),
     )
+    source = settle_weight_kind(source, "gaussian")
     plan = create_linear_plan(source, options.cv, parameter.level_count)
     source = plan.reduce_source(source)
     design = source.build_design(options.scaling, options.intercept)

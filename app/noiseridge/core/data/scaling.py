@@ -87,8 +87,11 @@ def scale_features(
     storage_errors = _STORAGE_ROUNDING * np.hypot(means, standard_deviations)
     standard_deviations = np.where(standard_deviations > storage_errors, standard_deviations, 0)
     is_varying = standard_deviations > 0
+    norm_row_count = row_count
     if isinstance(rule, ScaledFeatures):
         scaling, is_centered = rule.scaling, rule.is_centered
+        # Split counts give a fold more rows than the data has, which must not change its units.
+        norm_row_count = min(row_count, rule.row_count)
     elif rule == "standardize_continuous":
         scaling, is_centered = rule, ~find_indicators(means, standard_deviations)
     else:
@@ -97,7 +100,7 @@ def scale_features(
         case "standardize" | "standardize_continuous":
             scales = np.where(is_varying & is_centered, standard_deviations, 1)
         case "unit_norm":
-            scales = np.where(is_varying, standard_deviations * np.sqrt(row_count), 1)
+            scales = np.where(is_varying, standard_deviations * np.sqrt(norm_row_count), 1)
         case _:
             scales = np.ones_like(standard_deviations)
     centers = np.where(is_centered, means, 0)

@@ -1,114 +1,78 @@
-"""Detection of duplicate rows, which bias cross-validation if they are split between folds."""
+"""Comparison of rows: duplicates bias cross-validation, and distinct rows suggest a table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from noiseridge.core.data.coded_matrix import CodedMatrix
-from noiseridge.core.data.dataset import Block, Dataset, Rows
-from noiseridge.core.numerics.arrays import Indices, Matrix, is_sparse
+from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, is_sparse
 
-_MIN_ROW_COUNT = 10
 _MAX_ROW_COUNT = 50_000
-# More rows than this are hashed only if the first block shows that some features repeat.
-_MAX_UNSCREENED_ROW_COUNT = 1_000_000
-# Dense rows are first compared on about this many of their features.
-_SAMPLED_FEATURE_COUNT = 32
-# Sparse rows with at most this many nonzeros can be equal by coincidence.
-_MAX_COINCIDENT_NONZERO_COUNT = 4
+# Features with no more combinations than this are discrete, even if they determine the target.
+_MAX_DISCRETE_PATTERN_COUNT = 20
+# Among copies, equal features have unequal targets at most this fraction as often as by chance.
+_MAX_CONFLICT_RATIO = 0.05
 
 
 def estimate_duplicate_fraction(dataset: Dataset) -> float:
-    """Return the fraction of the first block's training rows that duplicate an earlier row.
+    """Return the fraction of the first block's training rows that are copies of an earlier row.
 
-    Rows that could be equal by coincidence are not counted.
+    Discrete features are equal by coincidence, and their targets then often differ. Such data has
+    no copies, even where a target is equal too.
     """
-    rows = _load_first_block(dataset).training[:_MAX_ROW_COUNT]
-    if len(rows) < _MIN_ROW_COUNT:
+    block = dataset.sparse_block or next(iter(dataset.to_coded().iter_loaders()))()
+    rows = block.training[:_MAX_ROW_COUNT]
+    hashes = hash_rows(rows.x)
+    pattern_count = count_distinct(hashes)
+    if not _MAX_DISCRETE_PATTERN_COUNT < pattern_count < len(rows):
         return 0.0
-    if is_sparse(rows.x):
-        return _count_sparse_duplicates(rows.x) / len(rows)
-    return _count_dense_duplicates(rows) / len(rows)
+    distinct_count = count_distinct(hashes, rows.y)
+    chance_count = count_distinct(hashes, np.random.default_rng(0).permutation(rows.y))
+    if distinct_count - pattern_count >= _MAX_CONFLICT_RATIO * (chance_count - pattern_count):
+        return 0.0
+    return 1 - distinct_count / len(rows)
 
 
-def find_feature_patterns(dataset: Dataset) -> Indices | None:
-    """Return, for each training row, the index of its features among the distinct ones.
-
-    Return None unless the rows have unequal weights, as those of a frequency table do.
-    """
-    dataset = dataset.to_coded()
-    first_rows = _load_first_block(dataset).training
-    if first_rows.weights is None:
-        return None
-    if dataset.row_count > _MAX_UNSCREENED_ROW_COUNT and not _count_duplicates(
-        _compute_row_hashes(first_rows.x)
-    ):
-        return None
-
-    def hash_block(block: Block) -> tuple[Indices, Any]:
-        return _compute_row_hashes(block.training.x), block.training.weights
-
-    sparse_block = dataset.sparse_block
-    results = [hash_block(sparse_block)] if sparse_block else dataset.map_blocks(hash_block)
-    hashes, weights = map(np.concatenate, zip(*results, strict=True))
-    if (weights == weights[0]).all():
-        return None
-    return np.unique_inverse(hashes).inverse_indices
+def count_distinct(feature_hashes: Indices, y: Matrix | None = None) -> int:
+    """Return the number of rows that differ in their features or, if it is given, in `y`."""
+    return len(np.unique(feature_hashes if y is None else feature_hashes + hash_rows(y, seed=1)))
 
 
-def has_only_indicators(dataset: Dataset) -> bool:
-    """Return whether every feature of the first block's training rows is 0 or 1."""
-    x = _load_first_block(dataset).training.x
-    return bool(np.isin(x.data if is_sparse(x) else x, (0, 1)).all())
+def hash_features(dataset: Dataset) -> Indices:
+    """Return the hash of each training row's features."""
+    return np.concatenate(map_training_rows(dataset, lambda rows: hash_rows(rows.x)))
 
 
-def _load_first_block(dataset: Dataset) -> Block:
-    return dataset.sparse_block or next(iter(dataset.iter_loaders()))()
+def find_indicator_features(dataset: Dataset) -> Mask:
+    """Return the mask of the features that are 0 or 1 in all training rows."""
+
+    def find_other_features(rows: Rows) -> Indices:
+        x = rows.x.to_sparse() if isinstance(rows.x, CodedMatrix) else sparse.csr_array(rows.x)
+        return np.unique(x.indices[(x.data != 0) & (x.data != 1)])
+
+    other_features = np.concatenate(map_training_rows(dataset, find_other_features))
+    return np.bincount(other_features, minlength=dataset.feature_count) == 0
 
 
-def _count_sparse_duplicates(x: Any) -> int:
-    hashes = _compute_row_hashes(x)
-    return _count_duplicates(hashes[np.diff(x.indptr) > _MAX_COINCIDENT_NONZERO_COUNT])
+def map_training_rows[Result](dataset: Dataset, function: Callable[[Rows], Result]) -> list[Result]:
+    """Return `function` of each block's training rows, which stay sparse or coded."""
+    if dataset.sparse_block:
+        return [function(dataset.sparse_block.training)]
+    return list(dataset.to_coded().map_blocks(lambda block: function(block.training)))
 
 
-def _count_dense_duplicates(rows: Rows) -> int:
-    """Return the number of duplicate rows, or 0 if the data is too discrete to tell.
-
-    Discrete features can be equal by coincidence, so their targets must be equal too. If the
-    target is also an integer, the features must have many distinct values.
-    """
-    feature_count = rows.x.shape[1]
-    sampled_x, y = rows.x[:, :: 1 + feature_count // _SAMPLED_FEATURE_COUNT], rows.y[:, :1]
-    has_continuous_features = (sampled_x[:100] % 1).any() and (
-        len(np.unique(_compute_row_hashes(sampled_x[:200]))) > 20
-    )
-    has_continuous_target = (y[:100] % 1).any()
-    has_many_values = np.unique(sampled_x[:100]).size > 50
-    if not (has_continuous_features or has_continuous_target or has_many_values):
-        return 0
-
-    def count_duplicate_rows(x: Matrix) -> int:
-        compared = x if has_continuous_features and feature_count > 2 else np.hstack([x, y])
-        return _count_duplicates(_compute_row_hashes(compared))
-
-    duplicate_count = count_duplicate_rows(sampled_x)
-    if duplicate_count and feature_count >= _SAMPLED_FEATURE_COUNT:
-        return count_duplicate_rows(rows.x)
-    return duplicate_count
-
-
-def _compute_row_hashes(matrix: Any) -> Indices:
+def hash_rows(matrix: Any, seed: int = 0) -> Indices:
     """Return a 64-bit multiplicative hash of each row of a dense, sparse or coded `matrix`."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     if is_sparse(matrix):
         matrix = matrix @ rng.random((matrix.shape[1], 1))
     elif isinstance(matrix, CodedMatrix):
         matrix = np.hstack([matrix.numbers, matrix.codes])
     odd_multipliers = rng.integers(2**63, size=matrix.shape[1], dtype=np.uint64) | 1
     bits = (matrix + 0.0).view(np.uint64)  # The addition turns -0.0 into 0.0.
-    hashes: Indices = (bits ^ (bits >> 32)) @ odd_multipliers
+    bits ^= bits >> 32
+    hashes: Indices = bits @ odd_multipliers
     return hashes
-
-
-def _count_duplicates(hashes: np.ndarray) -> int:
-    return len(hashes) - len(np.unique(hashes))

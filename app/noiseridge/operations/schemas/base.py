@@ -10,7 +10,7 @@ from noiseridge.core.data.scaling import ScaledFeatures, Scaling
 from noiseridge.operations.schemas.arrays import Numbers
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.refusals import Note as CoreNote
-from noiseridge.source import Encoding, Source
+from noiseridge.source import Encoding, Source, WeightKind
 
 # This also accepts integral floats, such as 1e9.
 Integer = Annotated[
@@ -77,6 +77,11 @@ class Options(RequestModel):
     """The encoding of categorical columns. `one_hot` creates an indicator for each level, so that
     the fit does not depend on the names of the levels. `reference` omits the first level, as R
     does."""
+    weight_kind: WeightKind | None = None
+    """What `weights` are. With `relative`, each row is one observation, and only the ratios matter.
+    With `counts`, a row is that many observations, trials or units of exposure. This affects
+    cross-validation, standard errors and the default alpha, and never a fit at a given `penalty`.
+    The default is `counts` if the rows are the cells of a table, and otherwise `relative`."""
 
     @model_validator(mode="after")
     def _adopt_noise_scaling(self) -> Self:
@@ -109,6 +114,10 @@ class Options(RequestModel):
         """Return whether `groups` is set, in the `data` of a JSON request or for an upload."""
         return getattr(getattr(self, "data", self), "groups", None) is not None
 
+    def has_weights(self) -> bool:
+        """Return whether `weights` is set, in the `data` of a JSON request or for an upload."""
+        return getattr(getattr(self, "data", self), "weights", None) is not None
+
 
 class Note(ResponseModel):
     """A remark on how the request was processed, or on how to interpret the result."""
@@ -138,6 +147,8 @@ class DatasetFacts(ResponseModel):
     """The value that scaling subtracted from each feature."""
     scales: Numbers
     """The value by which scaling divided each feature."""
+    weight_kind: WeightKind | None
+    """The kind of the weights, as declared or inferred. Null if it does not matter."""
 
 
 class OperationResponse(ResponseModel):
@@ -159,6 +170,7 @@ def build_common_fields(
         feature_names=list(feature_names),
         centers=scaled.centers,
         scales=scaled.scales,
+        weight_kind=source.weight_kind,
     )
     all_notes = [*source.notes, *notes]
     if constant_indices := np.flatnonzero(~scaled.active).tolist():

@@ -116,7 +116,7 @@ class Data(FeatureData):
     y: Numbers | None = None
     """The target, with one value for each row. `svd` does not require it."""
     weights: Numbers | None = None
-    """One weight for each row. Only their ratios matter, and rows of weight 0 are excluded."""
+    """One weight for each row. Rows of weight 0 are excluded. See `weight_kind`."""
     groups: GroupLabels | None = None
     """A number or a string for each row that identifies its group. `path` and `train` never split a
     group between cross-validation folds, and `correction` allows for dependence within a group."""

@@ -198,14 +198,15 @@ def _create_plan(source: Source, cv: Cv, data: GlmData, problem: GlmProblem) -> 
 def _create_tuner(
     settings: TrainSettings, data: GlmData, problem: GlmProblem, plan: FoldPlan, target_index: int
 ) -> GlmTuner:
-    assert plan.assignment is not None
+    rows = replace(data.training, y=data.training.y[:, [target_index]])
+    rows, folds = plan.split_rows(rows, settings.family)
     validator = GlmCrossValidator(
-        rows=replace(data.training, y=data.training.y[:, [target_index]]),
+        rows=rows,
         family=problem.family,
         class_count=data.class_count,
         scaling=problem.scaled,
         intercept=settings.intercept,
-        folds=plan.assignment,
+        folds=folds,
         may_ignore_extrapolations=settings.parameter is not None and settings.levels is None,
     )
     return GlmTuner(problem.select_target(target_index), validator, (settings.cv or Cv()).rule)

@@ -7,6 +7,7 @@ from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.scaling import ScaledFeatures, Scaling
 from noiseridge.core.training import Regularization
+from noiseridge.core.validation.counts import is_proportion_or_rate
 from noiseridge.operations.fold_planning import can_cross_validate
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.train.schemas import TrainOptions
@@ -35,10 +36,15 @@ class TrainSettings(TrainOptions):
     notes: list[Note]
 
 
+def resolve_family(source: Source, options: TrainOptions) -> FamilyName:
+    """Return the requested family, or the one that suits the target of `source`."""
+    has_classes = bool(source.columns.labels) or options.positive_label is not None
+    return options.family or ("binomial" if has_classes else "gaussian")
+
+
 def resolve_settings(source: Source, options: TrainOptions) -> TrainSettings:
     """Return `options` with the family, the scaling and the tuning that suit `source`."""
-    has_classes = bool(source.columns.labels) or options.positive_label is not None
-    family = options.family or ("binomial" if has_classes else "gaussian")
+    family = resolve_family(source, options)
     scaling = _resolve_scaling(options, source.is_sparse)
     tune, notes = options.tune, []
     is_default = not (options.tune or options.noise or options.penalty)
@@ -49,7 +55,7 @@ def resolve_settings(source: Source, options: TrainOptions) -> TrainSettings:
         tune = "dropout" if family == "gaussian" or is_unscaled_by_default else "ridge"
     elif is_default:
         message = (
-            "There are too few distinct rows or groups to cross-validate, so the default `alpha` "
+            "There are too few rows or groups to cross-validate, so the default `alpha` "
             "of 1 was used. Set `penalty` to choose another value."
         )
         notes.append(Note("not_tuned", message, options=("penalty",)))
@@ -95,21 +101,23 @@ def resolve_regularization(
     elif settings.penalty:
         ridge = settings.penalty.compute_lambda(scaled.row_count, "/penalty")
     elif not (settings.parameter or (noise and settings.family == "gaussian")):
-        ridge, notes = _compute_default_lambda(settings.family, scaled, rows)
+        ridge, notes = _compute_default_lambda(source, settings, scaled, rows)
     return Regularization(1.0, noise if is_effective else None, ridge), notes
 
 
 def _compute_default_lambda(
-    family: FamilyName, scaled: ScaledFeatures, rows: Rows | None
+    source: Source, settings: TrainSettings, scaled: ScaledFeatures, rows: Rows | None
 ) -> tuple[float, list[Note]]:
     """Return the lambda of the default alpha, and a note if that is not 1."""
-    # Weights count trials or exposure, so the default alpha of 1 is relative to their sum.
-    row_count = scaled.row_count
+    row_count, family = scaled.row_count, settings.family
+    has_means = rows is not None and is_proportion_or_rate(rows.y, family)
+    # If the weights count observations, trials or exposure, alpha is relative to their sum.
+    is_counted = source.weight_kind == "counts" or (has_means and not settings.weight_kind)
     total_weight = scaled.summary.total_weight if isinstance(scaled, Design) else 0
     if rows is not None and rows.weights is not None:
         total_weight = float(rows.weights.sum())
-    default_lambda = 1 / max(row_count, total_weight)
-    if rows is None or family == "gaussian" or not (rows.y % 1).any():
+    default_lambda = 1 / max(row_count, is_counted * total_weight)
+    if rows is None or not has_means:
         return default_lambda, []
     # A rate has the units of its exposure. For a tiny rate, an alpha of 1 would dominate the loss.
     min_mean = float(np.average(rows.y, axis=0, weights=rows.weights).min())
