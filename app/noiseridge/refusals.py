@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+# Values of request options, by name.
+type SuggestedOptions = dict[str, Any]
 
 _MAX_QUOTED_LENGTH = 40
 
@@ -23,6 +27,8 @@ class Refusal(ValueError):
     `pointer` locates the error in the request, and `column` and `line` locate it in a file.
     `options` lists the request options that can fix it, such as "cv.method", and `columns` lists
     the data columns that it concerns, so that no client has to parse `message`.
+    `suggested_options`, if it is not None, has the values that make the request succeed when they
+    replace the request's options of the same names.
     """
 
     def __init__(
@@ -35,6 +41,7 @@ class Refusal(ValueError):
         *,
         options: Sequence[str] = (),
         columns: Sequence[str] = (),
+        suggested_options: SuggestedOptions | None = None,
     ) -> None:
         # Pickle calls the class with `args`, then restores the attributes.
         super().__init__(code, message)
@@ -42,6 +49,7 @@ class Refusal(ValueError):
         self.pointer, self.column, self.line = pointer, column, line
         self.options = list(options)
         self.columns = list(columns or ([] if column is None else [column]))
+        self.suggested_options = suggested_options
 
     def __str__(self) -> str:
         return self.message

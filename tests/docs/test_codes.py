@@ -15,7 +15,7 @@ ERROR_SECTION, NOTE_SECTION = (ROOT / "docs/codes.md").read_text("utf-8").split(
 
 def find_error_constructors():
     """Return the index of the `code` argument of each class or function that makes an error."""
-    code_indices = {"Refusal": 0}
+    code_indices = {"Refusal": 0, "_InvalidCell": 0}
     classes = [node for node in NODES if isinstance(node, ast.ClassDef)]
     for _ in range(2):  # Subclasses, and then their subclasses.
         for node in classes:

@@ -33,9 +33,10 @@ from tests.tables.sheets import (
 )
 def test_code_page_gives_the_same_levels_as_utf8(encoding, levels):
     text = pd.DataFrame({"city": levels * 4, "price": range(12)}).to_csv(index=False)
-    actual = fit_file(text.encode(encoding))
+    is_default = encoding == "cp1252"
+    actual = fit_file(text.encode(encoding), text_encoding=None if is_default else encoding)
     assert actual["dataset"]["feature_names"] == [f"city={level}" for level in levels]
-    assert "encoding_guessed" in get_note_codes(actual)
+    assert ("encoding_guessed" in get_note_codes(actual)) == is_default
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r"])

@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import Request, Response
 from starlette.exceptions import HTTPException
 
 from noiseridge.operations.schemas.base import ResponseModel, make_optional_field
-from noiseridge.refusals import InvalidFieldsError, InvalidInputError, LimitExceededError, Refusal
+from noiseridge.refusals import (
+    InvalidFieldsError,
+    InvalidInputError,
+    LimitExceededError,
+    Refusal,
+    SuggestedOptions,
+)
 
 PROBLEM_MEDIA_TYPE = "application/problem+json"
 _RETRY_AFTER_SECONDS = 2
 
-# These limits keep a problem document under 4 kB.
+# These limits keep a problem document under 4 kB, but for `suggested_options`, which must be whole.
 _MAX_DETAIL_BYTES = 1600
 _MAX_TOTAL_FAULT_DETAIL_BYTES = 1200
 _MAX_NAME_BYTES = 200
@@ -70,6 +77,9 @@ class Problem(ResponseModel):
     """The request options that can fix the problem, such as `cv.method`."""
     columns: list[str]
     """The first few columns or features that the problem concerns."""
+    suggested_options: dict[str, Any] | None
+    """Values of `exclude`, `categorical` and `missing` with which the file is accepted, to replace
+    those of the request. Null if the file must be edited, or only the user can choose the fix."""
 
 
 def build_problem_response(
@@ -79,6 +89,7 @@ def build_problem_response(
     faults: Sequence[Fault] = (),
     options: Sequence[str] = (),
     columns: Sequence[str] = (),
+    suggested_options: SuggestedOptions | None = None,
 ) -> Response:
     """Return a response that holds a `Problem`, with `detail` and `columns` truncated."""
     problem = Problem(
@@ -89,6 +100,7 @@ def build_problem_response(
         errors=list(faults),
         options=list(options),
         columns=[_truncate_middle(name, _MAX_NAME_BYTES) for name in columns[:_MAX_COLUMN_COUNT]],
+        suggested_options=suggested_options,
     )
     return Response(problem.model_dump_json(), status, media_type=PROBLEM_MEDIA_TYPE)
 
@@ -103,7 +115,13 @@ async def handle_refusal(request: Request, error: Exception) -> Response:
     )
     request.state.error_code = error.code
     response = build_problem_response(
-        status, error.code, error.message, _list_faults(error), error.options, error.columns
+        status,
+        error.code,
+        error.message,
+        _list_faults(error),
+        error.options,
+        error.columns,
+        error.suggested_options,
     )
     if isinstance(error, ServiceUnavailableError):
         response.headers["Retry-After"] = str(_RETRY_AFTER_SECONDS)

@@ -45,6 +45,7 @@ class FileParsingOptions(TypedDict, total=False):
     """The keyword arguments that control how a file is parsed."""
 
     decimal: Literal[".", ","]
+    text_encoding: str
     sheet: str
     header_row: int
     first_index: Literal[0, 1]

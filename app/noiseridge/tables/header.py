@@ -1,10 +1,15 @@
 """Find the header among the first rows of a sheet or a text file, and normalize column names."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from decimal import Decimal
+from functools import cached_property
 
 type TextRow = Sequence[str]
+
+_DECIMAL_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 
 
 def strip_quotes(cell: str) -> str:
@@ -25,6 +30,37 @@ def normalize_name(name: str) -> str:
 def casefold_name(name: str) -> str:
     """Return the key under which `name` is compared case-insensitively."""
     return normalize_name(name).casefold()
+
+
+def parse_decimal(text: str) -> Decimal | None:
+    """Return the exact number that `text` spells with a decimal point, or else None."""
+    return Decimal(text) if _DECIMAL_NUMBER.fullmatch(text) else None
+
+
+def to_name_key(name: str) -> Decimal | str:
+    """Return the key under which column names match: a number's value, or else casefolded text."""
+    text = casefold_name(name)
+    number = parse_decimal(text.replace(",", "."))
+    return text if number is None else number
+
+
+class NameIndex:
+    """A lookup of `names` by other spellings. It is fast if `names` is a set or a mapping."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+
+    def find_name(self, name: str) -> str | None:
+        """Return `name` if it is in `names`, or else the only one with its key, or else None."""
+        return name if name in self._names else self._names_by_key.get(to_name_key(name))
+
+    @cached_property
+    def _names_by_key(self) -> dict[Decimal | str, str | None]:
+        names: dict[Decimal | str, str | None] = {}
+        for name in self._names:
+            key = to_name_key(name)
+            names[key] = None if key in names else name
+        return names
 
 
 def generate_column_names(count: int) -> list[str]:
@@ -53,7 +89,7 @@ def find_header(rows: Sequence[TextRow], requested_names: Sequence[str]) -> tupl
     column is preferred, which a title does not. The first data column may be unnamed, because it
     may be a row index.
     """
-    requested_keys, width = set(map(casefold_name, requested_names)), find_modal_width(rows)
+    requested_keys, width = set(map(to_name_key, requested_names)), find_modal_width(rows)
 
     def is_data_column(column: int) -> bool:
         filled_count = sum(column < len(row) and bool(row[column].strip()) for row in rows)
@@ -70,7 +106,7 @@ def find_header(rows: Sequence[TextRow], requested_names: Sequence[str]) -> tupl
             continue
         match_count = 0
         if requested_keys:
-            match_count = len(requested_keys.intersection(map(casefold_name, row)))
+            match_count = len(requested_keys.intersection(map(to_name_key, row)))
         if match_count < best_score[0]:
             continue
         if (score := (match_count, has_all_names(row))) > best_score:

@@ -136,11 +136,10 @@ class TableRows(RowSource):
     def finish_reading(self) -> list[Note]:
         roles, read_options, statistics = self._reader.roles, self._read_options, self._statistics
         validator = ColumnValidator(roles, read_options, statistics, self._locate_row)
-        validator.check_numbers()
+        validator.check_cells()
         check_units(
             roles, statistics, self._absolute_sums, self._encoder.columns, self._numeric_range
         )
-        validator.check_levels()
         validator.check_missing_values(
             'Set `missing` to "drop" to give those rows no prediction, or train with "fill".',
             options=("missing",),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from noiseridge.refusals import SuggestedOptions
 from noiseridge.source import Encoding
 
 # In a file, these texts mark a missing value in any column.
@@ -43,6 +44,7 @@ class ReadOptions:
     not_missing: Sequence[str] = ()
     encoding: Encoding = "one_hot"
     decimal: str | None = None
+    text_encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None
     first_index: int | None = None
@@ -63,6 +65,19 @@ class ReadOptions:
         """Return every column name that the options mention."""
         others = filter(None, [self.weights, self.groups, self.holdout and self.holdout[0]])
         return [*self.targets, *others, *(self.features or ()), *self.exclude, *self.categorical]
+
+    def suggest_columns(
+        self, exclude: Sequence[str], categorical: Sequence[str] = ()
+    ) -> SuggestedOptions | None:
+        """Return the options with these names added, or None if a model fixes the column roles."""
+        if self.is_prediction:
+            return None
+        added = {"exclude": exclude, "categorical": categorical}
+        return {
+            option: list(dict.fromkeys([*getattr(self, option), *names]))
+            for option, names in added.items()
+            if names
+        }
 
     def get_missing_markers(self) -> list[str]:
         """Return the texts that mark a missing value in any column of a file."""

@@ -6,6 +6,7 @@ concatenated. It may be larger than memory, so `read_source` works in passes:
 1. Scan. Parse every partition and merge the column statistics. The type of each column, numeric
    or text, is guessed from its first cells; if the statistics contradict a guess, scan again.
 2. Validate. Reject invalid cells, with an error that names the file, the line and the column.
+   If options can avoid the error, steps 1 and 2 repeat with them, to report the later errors too.
 3. Derive the encoding from the statistics: the category levels and the column means. With
    `missing: "fill"`, one more pass samples rows to fit the imputer.
 4. Return a `Dataset` that reads and encodes the rows on demand, one block at a time.
@@ -23,7 +24,7 @@ from typing import Any
 
 from noiseridge.core.data.dataset import BlockLoader, CodedBlocks, Dataset, Rows
 from noiseridge.core.data.reduction import Reduction, merge_reductions
-from noiseridge.refusals import InvalidInputError
+from noiseridge.refusals import InvalidInputError, Refusal
 from noiseridge.source import Columns, Source
 from noiseridge.tables.columns import notes
 from noiseridge.tables.columns.encoding import derive_encoding
@@ -49,6 +50,7 @@ from noiseridge.tables.partitions import (
 )
 from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import ScanResult, TableReader
+from noiseridge.tables.suggestions import complete_rejection
 
 __all__ = ["InputPartition", "PartitionMapper", "list_partitions", "read_source", "scan_input"]
 
@@ -103,38 +105,24 @@ def read_source(
     `_compute_reduction` for when the result includes it. `mapper` distributes the work on the
     partitions. Without it, they are read in this process, one after another.
     """
-    first_partition = partitions[0]
-    if not isinstance(first_partition.content, Path):
+    if not isinstance(partitions[0].content, Path):
         # In memory, strings are exact and nulls are explicit: "NA" is a label like any other.
         read_options = replace(read_options, verbatim_labels=True)
-    with prefix_errors(first_partition):
-        table = open_table(first_partition.content, read_options, first_partition.row_group)
-        if isinstance(table, SparseRows):
-            return _build_sparse_source(table, read_options, len(partitions))
-        first_reader = TableReader(table, read_options, text_columns=None)
-
-    scan = scan_input(first_reader, partitions, read_options, needs_reduction, mapper)
+    try:
+        result = _scan_and_validate(partitions, read_options, needs_reduction, mapper)
+    except Refusal as error:
+        error.__traceback__ = None  # Its frames hold the parsed rows.
+        complete_rejection(
+            error,
+            lambda options: _scan_and_validate(
+                partitions, replace(read_options, **options), False, mapper
+            ),
+        )
+        raise
+    if isinstance(result, Source):
+        return result
+    scan, columns = result
     roles, statistics = scan.first_reader.roles, scan.statistics
-
-    files = ScannedFiles(partitions, scan.results, read_options, table)
-    # This check is first, or a "Total" label in a numeric column would be reported as a bad cell.
-    files.reject_total_rows()
-    validator = ColumnValidator(roles, read_options, statistics, files.locate_row)
-    validator.check_numbers()
-    validator.check_levels()
-    validator.check_rows()
-
-    group_order = sort_groups(statistics.groups, scan.first_reader.read_declared_group_order())
-    separators = {result.decimal for result in scan.results}
-    columns = replace(
-        derive_encoding(roles, read_options, statistics),
-        groups=group_order.labels,
-        has_chronological_groups=group_order.is_chronological,
-        boolean_columns=find_boolean_columns(roles, statistics),
-        units=find_units(roles, statistics),
-        # If the files differ, the comma is recorded, since it makes `predict` reject "1.500".
-        decimal="," if "," in separators else "." if "." in separators else None,
-    )
     if read_options.missing == "fill" and columns.fills and not read_options.replicates:
         sampler = RowSampler.from_statistics(scan.open_reader, columns, statistics)
         samples = (mapper or map)(sampler.sample_partition, partitions)
@@ -152,8 +140,45 @@ def read_source(
             *notes.make_parsing_notes(roles, read_options, statistics),
             *notes.make_encoding_notes(columns),
             *notes.make_row_number_notes(roles, statistics),
-            *notes.make_leading_zero_notes(roles, table),
+            *notes.make_leading_zero_notes(roles, scan.first_reader.table),
         ],
+    )
+
+
+def _scan_and_validate(
+    partitions: Sequence[InputPartition],
+    read_options: ReadOptions,
+    needs_reduction: bool,
+    mapper: PartitionMapper | None,
+) -> tuple[InputScan, Columns] | Source:
+    """Return the scan of valid `partitions` and their encoding, or a svmlight file's source."""
+    first_partition = partitions[0]
+    with prefix_errors(first_partition):
+        table = open_table(first_partition.content, read_options, first_partition.row_group)
+        if isinstance(table, SparseRows):
+            return _build_sparse_source(table, read_options, len(partitions))
+        first_reader = TableReader(table, read_options, text_columns=None)
+
+    scan = scan_input(first_reader, partitions, read_options, needs_reduction, mapper)
+    roles, statistics = scan.first_reader.roles, scan.statistics
+
+    files = ScannedFiles(partitions, scan.results, read_options, table)
+    # This check is first, or a "Total" label in a numeric column would be reported as a bad cell.
+    files.reject_total_rows()
+    validator = ColumnValidator(roles, read_options, statistics, files.locate_row)
+    validator.check_cells()
+    validator.check_rows()
+
+    group_order = sort_groups(statistics.groups, scan.first_reader.read_declared_group_order())
+    separators = {result.decimal for result in scan.results}
+    return scan, replace(
+        derive_encoding(roles, read_options, statistics),
+        groups=group_order.labels,
+        has_chronological_groups=group_order.is_chronological,
+        boolean_columns=find_boolean_columns(roles, statistics),
+        units=find_units(roles, statistics),
+        # If the files differ, the comma is recorded, since it makes `predict` reject "1.500".
+        decimal="," if "," in separators else "." if "." in separators else None,
     )
 
 

@@ -1,7 +1,6 @@
 """Per-feature values in a request: a scalar, a list, an object by name, or a covariance matrix."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -13,7 +12,7 @@ from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.operations.schemas.base import to_option_name
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.source import Columns
-from noiseridge.tables.header import casefold_name, generate_column_names
+from noiseridge.tables.header import NameIndex, generate_column_names
 
 # The tolerance, in units of correlation, of the checks on a covariance matrix.
 _CORRELATION_TOLERANCE = 1e-10
@@ -109,20 +108,14 @@ def align_samples(
     return aligned
 
 
-class FeatureLookup:
+class FeatureLookup(NameIndex):
     """An index from the names of features and categorical columns to slices of the features."""
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
         self.slices = {name: slice(index, index + 1) for index, name in enumerate(columns.features)}
         self.slices |= columns.get_indicator_slices()
-
-    def find_name(self, name: str) -> str | None:
-        """Return the key of `slices` that equals `name`, or its only case-insensitive match."""
-        if name in self.slices:
-            return name
-        matches = self._names_by_casefold.get(casefold_name(name), [])
-        return matches[0] if len(matches) == 1 else None
+        super().__init__(self.slices)
 
     def resolve_name(self, name: str, pointer: str) -> str:
         """Return the result of `find_name`, or raise an error if there is none."""
@@ -141,13 +134,6 @@ class FeatureLookup:
             message = f"{quote_text(name)} is not a numeric column."
             raise _make_unknown_feature_error(name, message, pointer)
         return int(self.slices[resolved].start)
-
-    @cached_property
-    def _names_by_casefold(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for name in self.slices:
-            names.setdefault(casefold_name(name), []).append(name)
-        return names
 
 
 def _make_unknown_feature_error(name: str, message: str, pointer: str) -> InvalidInputError:

@@ -1,12 +1,25 @@
 """The options that control how an uploaded file is parsed and which columns are used."""
 
+import codecs
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, override
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from noiseridge.operations.schemas.base import Integer, MissingValueMarkers, Names, RequestModel
 from noiseridge.tables.read_options import MissingValuePolicy, ReadOptions
+
+# These codecs are for domain names, mail and Python literals. Some take quadratic time.
+_UNSUPPORTED_CODECS = {"idna", "punycode", "utf-7", "unicode-escape", "raw-unicode-escape"}
+
+
+def _normalize_codec_name(name: str) -> str:
+    """Return the canonical name of the text codec `name`, or raise ValueError if there is none."""
+    with suppress(LookupError, ValueError):
+        if (codec_name := codecs.lookup(name).name) not in _UNSUPPORTED_CODECS and "a".encode(name):
+            return codec_name
+    raise ValueError('This must name the encoding of a text file, such as "cp1250" or "shift_jis".')
 
 
 class Holdout(RequestModel):
@@ -39,6 +52,11 @@ class CellOptions(RequestModel):
 class FileOptions(CellOptions):
     """The options for parsing a file."""
 
+    text_encoding: (
+        Annotated[str, Field(max_length=40), AfterValidator(_normalize_codec_name)] | None
+    ) = None
+    """The Python codec of a text file, such as "cp1250". The default is UTF-8, or UTF-16 with a
+    byte-order mark, or else Windows-1252."""
     sheet: str | None = None
     """The sheet of a workbook. The default is the first that has a table with the named columns."""
     header_row: Integer | None = Field(default=None, ge=0, le=10_000)
@@ -52,6 +70,7 @@ class FileOptions(CellOptions):
     def to_file_read_options(self) -> ReadOptions:
         return replace(
             super().to_file_read_options(),
+            text_encoding=self.text_encoding,
             sheet=self.sheet,
             header_row=self.header_row,
             first_index=self.first_index,

@@ -12,7 +12,7 @@ import numpy as np
 
 from noiseridge.refusals import quote_text
 from noiseridge.tables.columns.numbers import BOOLEAN_DIGITS, is_number
-from noiseridge.tables.header import casefold_name, strip_quotes
+from noiseridge.tables.header import casefold_name, parse_decimal, strip_quotes
 
 MAX_LEVEL_COUNT = 1000
 MAX_LABEL_LENGTH = 1000
@@ -25,7 +25,6 @@ _INTEGER_WITH_DECIMALS = re.compile(r"(-?[0-9]+)\.0{1,2}")
 _NUMBER_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+(e[+-][0-9]+)?")
 _NUMBER_WITH_EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e[+-][0-9]{1,2}")
 _NUMBER_WITH_UNIT = re.compile(r"([^\d\s]{0,3}\s?)[+-]?\d[\d.,]*(?P<unit>\s?[^\d\s]{1,12})?")
-_PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _TIMESTAMP = re.compile(
     r"(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d(?::?\d\d)?)?"
 )
@@ -38,10 +37,14 @@ _DATE = re.compile(
 
 
 class InvalidLevel(NamedTuple):
-    """A level, and the predicate of a sentence that says why its column is rejected."""
+    """A level, why its column is rejected, and the options that can list it, the best first.
+
+    `reason` completes a sentence about the level, and starts another with a fix.
+    """
 
     text: str
     reason: str
+    options: tuple[str, ...] = ("categorical", "exclude")
 
 
 def normalize_label(value: object) -> str:
@@ -98,16 +101,14 @@ def to_category_level(file_label: str) -> str:
 
 def parse_level_value(level: str) -> Decimal | None:
     """Return the exact number that `level` spells, with 1 and 0 for booleans, or else None."""
-    text = BOOLEAN_DIGITS.get(level.lower(), level)
-    return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
+    return parse_decimal(BOOLEAN_DIGITS.get(level.lower(), level))
 
 
 def sort_levels(levels: Collection[str]) -> list[str]:
     """Return `levels` in numeric order if all are numbers, and otherwise in lexicographic order."""
-    try:
-        return sorted(levels, key=lambda level: (float(level), level))
-    except ValueError:
-        return sorted(levels)
+    ordered = sorted(levels)
+    are_numbers = all(parse_decimal(level) is not None for level in ordered)
+    return sorted(ordered, key=float) if are_numbers else ordered
 
 
 def is_date_column(texts: Collection[str]) -> bool:
@@ -121,20 +122,22 @@ def find_invalid_level(counts: Mapping[str, int], is_target: bool) -> InvalidLev
     `counts` has the frequency of each level. Columns listed in `categorical` skip this check.
     """
     levels = list(counts)
-    if not levels or is_target:
-        return _find_spelling_variant(counts)
+    if is_target:
+        variant = _find_spelling_variant(counts)
+        return variant and variant._replace(options=("categorical",))
     if is_date_column(levels):
-        reason = "is a date or a time, and only numbers and categories can be features"
-        return InvalidLevel(levels[0], reason)
-    if len(levels) > min(_MAX_INFERRED_LEVEL_COUNT, max(sum(counts.values()) / 2, 3)):
-        reason = "is one of too many distinct texts for categories; they may be identifiers"
-        return InvalidLevel(levels[0], reason)
-    if any(map(is_number, levels)):
-        reason = "is a number, though most cells in the column are not"
-        return InvalidLevel(max(levels, key=is_number), reason)
+        # As levels, the dates of new rows would be unknown to the model.
+        return InvalidLevel(levels[0], "is a date or a time. Convert it to a number", ("exclude",))
+    if len(levels) > min(MAX_LEVEL_COUNT, max(sum(counts.values()) / 2, 3)):
+        reason = "is one of so many distinct texts that they may be identifiers. Merge levels"
+        return InvalidLevel(levels[0], reason, ("exclude", "categorical"))
+    if len(levels) > _MAX_INFERRED_LEVEL_COUNT:
+        return InvalidLevel(levels[0], f"is one of {len(levels):,} levels. Merge levels")
+    if number := next(filter(is_number, levels), None):
+        return InvalidLevel(number, "is a number, though most cells are not. Correct the cells")
     units = {match and match["unit"] for match in map(_NUMBER_WITH_UNIT.fullmatch, levels)}
     if len(levels) > 2 and len(units) == 1 and None not in units:
-        return InvalidLevel(levels[0], "is a number with a unit, and units are not parsed")
+        return InvalidLevel(levels[0], "is a number with a unit. Remove the units")
     return _find_spelling_variant(counts)
 
 
@@ -144,5 +147,6 @@ def _find_spelling_variant(counts: Mapping[str, int]) -> InvalidLevel | None:
     for level in sorted(counts, key=lambda level: -counts[level]):
         key = casefold_name(unicodedata.normalize("NFKC", level)).rstrip(".")
         if (other := levels_by_key.setdefault(key, level)) != level:
-            return InvalidLevel(level, f"looks like another spelling of {quote_text(other)}")
+            reason = f"looks like another spelling of {quote_text(other)}. Correct the cells"
+            return InvalidLevel(level, reason)
     return None

@@ -25,11 +25,13 @@ from noiseridge.tables.columns.labels import LabelColumn, parse_labels
 from noiseridge.tables.columns.roles import ColumnRoles
 from noiseridge.tables.columns.statistics import (
     BOOLEAN,
+    GARBLED,
     HEAD_ROW_COUNT,
     IMPUTED,
     INEXACT_CLASS,
     INVALID_WEIGHT,
     MISSING,
+    NON_ASCII,
     NONZERO_PERCENTAGE,
     NOT_A_NUMBER,
     TAIL_ROW_COUNT,
@@ -42,6 +44,7 @@ from noiseridge.tables.columns.statistics import (
     compute_row_magnitude,
     count_nonzero_values,
 )
+from noiseridge.tables.formats.text import is_garbled
 from noiseridge.tables.read_options import ReadOptions
 
 
@@ -84,6 +87,11 @@ class BlockParser:
             label_column = groups if column == roles.groups else labels.get(column)
             if label_column and (is_missing := label_column.find_missing_rows()).any():
                 missing_masks[column] = is_missing
+            if label_column and roles.is_encoding_guessed:
+                is_non_ascii = label_column.match_rows(lambda level: not (level or "").isascii())
+                self._record_condition(statistics, frame, column, NON_ASCII, is_non_ascii)
+                row_mask = label_column.match_rows(is_garbled)
+                self._record_condition(statistics, frame, column, GARBLED, row_mask)
         for column in roles.unnamed:
             has_value = ~self._read_labels(frame, column).find_missing_rows()
             self._record_condition(statistics, frame, column, UNNAMED, has_value)

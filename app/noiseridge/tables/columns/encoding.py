@@ -12,7 +12,7 @@ import numpy as np
 from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Block, Rows
 from noiseridge.core.numerics.arrays import Indices, Vector
-from noiseridge.refusals import InvalidInputError, quote_text
+from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns.categories import (
     MISSING_LEVEL,
@@ -45,7 +45,9 @@ def derive_encoding(
         categories=categories,
         encoding=read_options.encoding,
         labels=labels,
-        fills=_compute_imputed_values(roles, statistics) if read_options.is_imputing else None,
+        fills=_compute_imputed_values(roles, read_options, statistics)
+        if read_options.is_imputing
+        else None,
         missing_values=read_options.missing_values,
     )
     if not columns.features:
@@ -58,29 +60,33 @@ def derive_encoding(
     return columns
 
 
-def _compute_imputed_values(roles: ColumnRoles, statistics: ColumnStatistics) -> dict[str, float]:
+def _compute_imputed_values(
+    roles: ColumnRoles, read_options: ReadOptions, statistics: ColumnStatistics
+) -> dict[str, float]:
     """Return the weighted mean of each numeric feature that is not a replicate, by name."""
     totals = statistics.imputation_totals
     assert totals is not None
     replicates = {column for columns in roles.replicates for column in columns}
     numeric_feature_count = len(set(roles.features) - roles.text)
-    means = {}
-    for index, column in enumerate(roles.numeric[:numeric_feature_count]):
-        if column in replicates:
-            continue
-        name = roles.names[column]
-        if not totals.weight_sums[index]:
-            raise InvalidInputError(
-                "missing_values",
-                f"Column {quote_text(name)} has no value in the training rows, so its missing "
-                "values cannot be filled. Add it to `exclude`.",
-                column=name,
-                options=("exclude",),
-            )
-        mean = totals.weighted_sums[index] / totals.weight_sums[index]
+    indices = {
+        roles.names[column]: index
+        for index, column in enumerate(roles.numeric[:numeric_feature_count])
+        if column not in replicates
+    }
+    if empty := [name for name, index in indices.items() if not totals.weight_sums[index]]:
+        raise InvalidInputError(
+            "missing_values",
+            f"No training row has a value in {format_names(empty, 20)}. "
+            "An empty column cannot be filled: add it to `exclude`.",
+            column=empty[0],
+            options=("exclude",),
+            columns=empty,
+            suggested_options=read_options.suggest_columns(empty),
+        )
+    with np.errstate(all="ignore"):
         # Clipping removes rounding error, so that a constant column stays exactly constant.
-        means[name] = float(np.clip(mean, totals.minimums[index], totals.maximums[index]))
-    return means
+        means = np.clip(totals.weighted_sums / totals.weight_sums, totals.minimums, totals.maximums)
+    return {name: float(means[index]) for name, index in indices.items()}
 
 
 @dataclass(frozen=True)

@@ -38,22 +38,20 @@ def find_mistyped_columns(roles: ColumnRoles, statistics: ColumnStatistics) -> s
 
 def find_boolean_columns(roles: ColumnRoles, statistics: ColumnStatistics) -> list[str]:
     """Return the names of the numeric features whose values are all booleans."""
-    features = set(roles.get_names(roles.features))
     return [
         name
         for name, booleans in statistics.get_occurrences(BOOLEAN).items()
-        if name in features and booleans.count == _count_values(roles, statistics, name)
+        if name in roles.feature_names and booleans.count == _count_values(roles, statistics, name)
     ]
 
 
 def find_units(roles: ColumnRoles, statistics: ColumnStatistics) -> dict[str, str]:
     """Return the currency or percent sign of each feature that has one, by name."""
-    features = set(roles.get_names(roles.features))
     return {
         name: symbol
         for symbol in numbers.UNIT_SYMBOLS
         for name in statistics.get_occurrences(symbol)
-        if name in features
+        if name in roles.feature_names
     }
 
 

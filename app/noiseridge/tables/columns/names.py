@@ -3,14 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.tables.columns.numbers import is_missing_number, is_number, strip_number_formatting
 from noiseridge.tables.formats.table import Table
-from noiseridge.tables.header import casefold_name, normalize_name
+from noiseridge.tables.header import NameIndex, normalize_name
 from noiseridge.tables.read_options import ReadOptions
 
 # The names that pandas gives to an unnamed index when it writes or reads a file.
@@ -78,28 +77,55 @@ def _is_numeric_header(names: list[str]) -> bool:
     return len(names) >= _MIN_MONOTONIC_NAME_COUNT or is_years or is_range
 
 
+def find_unnamed_indices(table: Table, names: list[str]) -> list[int]:
+    """Return the columns that hold row names: an unnamed first one, and pandas' unnamed indices."""
+    return [
+        column
+        for column, name in enumerate(names)
+        if not name and (column == 0 or table.names[column].strip())
+    ]
+
+
 class ColumnResolver:
     """A lookup from a name to column indices. The name of a list column gives all its items.
 
-    A name matches exactly, or case-insensitively if that match is unique. Each `pointer` is the
-    JSON pointer of the option that holds the name, for errors.
+    Names match as in `NameIndex`. Each `pointer` is the JSON pointer of the option that holds the
+    name, for errors.
     """
 
     def __init__(self, names: list[str], table: Table) -> None:
+        self._names, self._table = names, table
         self._columns_by_name = {name: [column] for column, name in enumerate(names) if name}
         for name, item_columns in table.list_columns.items():
             self._columns_by_name[normalize_name(name)] = list(item_columns)
+        self._index = NameIndex(self._columns_by_name)
 
     def resolve_name(self, name: str, pointer: str) -> list[int]:
         """Return the columns that `name` refers to, or raise an error if there are none."""
-        if columns := self._columns_by_name.get(normalize_name(name)):
-            return columns
-        matches = self._names_by_casefold.get(casefold_name(name), [])
-        if len(matches) == 1:
-            return self._columns_by_name[matches[0]]
-        candidates = format_names(matches or list(self._columns_by_name), 20)
+        if match := self._index.find_name(normalize_name(name)):
+            return self._columns_by_name[match]
+        candidates = format_names(list(self._columns_by_name), 20)
         message = f"There is no column {quote_text(name)}. The candidates are {candidates}."
-        raise InvalidInputError("unknown_column", message, pointer, columns=(name,))
+        options = []
+        if self._table.is_encoding_guessed:
+            message += " If they look garbled, set `text_encoding`."
+            options = ["text_encoding"]
+        raise InvalidInputError(
+            "unknown_column", message, pointer, options=options, columns=(name,)
+        )
+
+    def resolve_passthrough_column(self, name: str) -> int:
+        """Return the column `name`, which may be "" for the first of `find_unnamed_indices`."""
+        indices = [] if name else find_unnamed_indices(self._table, self._names)
+        column = indices[0] if indices else self.resolve_scalar_column(name, "/passthrough")
+        assert column is not None
+        if self._table.samples[column] == "other":
+            message = (
+                f"Column {quote_text(name)} holds neither numbers nor text. "
+                "Remove it from `passthrough`."
+            )
+            raise InvalidInputError("invalid_data", message, column=name, options=("passthrough",))
+        return column
 
     def resolve_names(self, names: Sequence[str], pointer: str) -> list[int]:
         """Return the columns of all `names`, in order."""
@@ -118,10 +144,3 @@ class ColumnResolver:
             message = f"Column {quote_text(name)} holds lists, but one value per row is required."
             raise InvalidInputError("not_a_number", message, pointer, columns=(name,))
         return column
-
-    @cached_property
-    def _names_by_casefold(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for name in self._columns_by_name:
-            names.setdefault(casefold_name(name), []).append(name)
-        return names

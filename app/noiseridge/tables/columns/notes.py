@@ -8,7 +8,13 @@ import numpy as np
 from noiseridge.refusals import Note, format_names, quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns.roles import ColumnRoles
-from noiseridge.tables.columns.statistics import IMPUTED, MISSING, ColumnStatistics, Occurrence
+from noiseridge.tables.columns.statistics import (
+    IMPUTED,
+    MISSING,
+    NON_ASCII,
+    ColumnStatistics,
+    Occurrence,
+)
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.read_options import ReadOptions
 
@@ -21,8 +27,17 @@ _LEADING_ZERO_LINE = re.compile(r"^0[0-9]+$", re.MULTILINE)
 def make_parsing_notes(
     roles: ColumnRoles, read_options: ReadOptions, statistics: ColumnStatistics
 ) -> list[Note]:
-    """Return the notes on excluded columns, percentages, imputed values and incomplete rows."""
+    """Return the notes on excluded columns, the text encoding, percentages and missing values."""
     notes = list(roles.notes)
+    if roles.is_encoding_guessed:
+        labels = [occurrence.cell for occurrence in statistics.get_occurrences(NON_ASCII).values()]
+        texts = [text for text in (*roles.get_names(roles.used), *labels) if not text.isascii()]
+        examples = f", which gave {format_names(texts, 3)}" if texts else ""
+        message = (
+            f"The file is not UTF-8, and was decoded as Windows-1252{examples}. "
+            "If that is wrong, set `text_encoding`."
+        )
+        notes.append(Note("encoding_guessed", message, options=("text_encoding",)))
     if names := list(statistics.get_occurrences("%")):
         message = f"{_format_subject(names, 'has', 'have')} percentages: 12% was read as 0.12."
         notes.append(Note("percent", message, columns=names))

@@ -37,7 +37,7 @@ _FORMATTING_REPLACEMENTS = {
     "\u2212": "-",  # The Unicode minus sign.
     r"^\((.*)\)$": r"-\1",  # Accounting notation for a negative number.
     r"^([+-]?)\s*[$€£¥]\s*": r"\1",
-    r"\s*[$€£¥%]$": "",
+    r"^(.*\S)\s*[$€£¥%]$": r"\1",  # Without the anchor, a run of spaces takes quadratic time.
 }
 
 

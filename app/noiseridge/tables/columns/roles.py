@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from noiseridge.limits import check_shape_limit
 from noiseridge.refusals import InvalidInputError, Note, format_names, quote_text
-from noiseridge.tables.columns.names import ColumnResolver, read_column_names
+from noiseridge.tables.columns.names import ColumnResolver, find_unnamed_indices, read_column_names
 from noiseridge.tables.columns.numbers import is_numeric_column
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.read_options import ReadOptions
@@ -39,6 +39,7 @@ class ColumnRoles:
     text: set[int]
     verbatim: set[int]
     unnamed: list[int]
+    is_encoding_guessed: bool
     notes: list[Note]
 
     @cached_property
@@ -57,6 +58,10 @@ class ColumnRoles:
         """All columns that must be read, in ascending order."""
         others = [column for column in (self.groups, self.holdout) if column is not None]
         return sorted({*self.numeric, *self.categorical, *others, *self.unnamed})
+
+    @cached_property
+    def feature_names(self) -> set[str]:
+        return set(self.get_names(self.features))
 
     def get_names(self, columns: Collection[int]) -> list[str]:
         return [self.names[column] for column in columns]
@@ -122,10 +127,13 @@ def resolve_roles(
     declared |= {column for column in stored_as_labels if table.samples[column] == "number"}
     declared &= may_be_text
     may_be_dates = declared | ({groups, holdout} - set(features))
-    for column in [*features, *others]:
-        kind = table.samples[column]
-        if kind == "other" or (kind == "date" and column not in may_be_dates):
-            raise _make_column_kind_error(names[column], kind == "date", read_options)
+    if unusable := [
+        column
+        for column in dict.fromkeys([*others, *features])
+        if table.samples[column] == "other"
+        or (table.samples[column] == "date" and column not in may_be_dates)
+    ]:
+        raise _make_column_kind_error(table, names, unusable, features, read_options)
     undeclared = may_be_text - declared
     if text_columns is None:
         text = {column for column in undeclared if _is_text_sample(table, column)}
@@ -135,7 +143,14 @@ def resolve_roles(
     if read_options.verbatim_labels:
         verbatim = {column for column in [*features, *others] if table.samples[column] == "text"}
 
-    unnamed_index, unnamed = _classify_unnamed_columns(table, names, read_options)
+    unnamed_index, unnamed = [], []
+    if read_options.features is None:
+        unnamed_index = find_unnamed_indices(table, names)
+        unnamed = [
+            column
+            for column, name in enumerate(names)
+            if not name and column not in unnamed_index and table.samples[column] != "other"
+        ]
     return ColumnRoles(
         names=names,
         features=features,
@@ -152,6 +167,7 @@ def resolve_roles(
         text=declared | text,
         verbatim=verbatim,
         unnamed=unnamed,
+        is_encoding_guessed=table.is_encoding_guessed,
         notes=_make_notes(table, unnamed_index, [names[column] for column in saved_index]),
     )
 
@@ -179,21 +195,6 @@ def _find_stored_labels(table: Table, features: list[int], targets: list[int]) -
     }
 
 
-def _classify_unnamed_columns(
-    table: Table, names: list[str], read_options: ReadOptions
-) -> tuple[list[int], list[int]]:
-    """Return the unnamed columns that are row indices, and those that must be empty."""
-    index_columns, empty_columns = [], []
-    if read_options.features is None:
-        for column in (column for column, name in enumerate(names) if not name):
-            has_pandas_index_name = bool(table.names[column].strip())
-            if column == 0 or has_pandas_index_name:
-                index_columns.append(column)
-            elif table.samples[column] != "other":
-                empty_columns.append(column)
-    return index_columns, empty_columns
-
-
 def _is_text_sample(table: Table, column: int) -> bool:
     sample = table.samples[column]
     return sample == "text" if isinstance(sample, str) else not is_numeric_column(sample)
@@ -212,20 +213,32 @@ def _check_unique_roles(columns: list[int], names: list[str]) -> None:
 
 
 def _make_column_kind_error(
-    name: str, has_dates: bool, read_options: ReadOptions
+    table: Table,
+    names: list[str],
+    columns: list[int],
+    features: list[int],
+    read_options: ReadOptions,
 ) -> InvalidInputError:
-    """Return the error for a column whose stored type is unusable as numbers or labels."""
-    content = "dates or times" if has_dates else "neither numbers nor text"
-    options: tuple[str, ...]
-    if read_options.is_prediction:
-        hint, options = "Convert it to the type that it had in training.", ()
-    elif has_dates:
-        hint = "Convert it to numbers, or add it to `exclude` or `categorical`."
-        options = ("exclude", "categorical")
-    else:
-        hint, options = "Convert it to numbers, or add it to `exclude`.", ("exclude",)
-    message = f"Column {quote_text(name)} holds {content}. {hint}"
-    return InvalidInputError("not_a_feature", message, column=name, options=options)
+    """Return the error for the `columns` whose stored types are unusable as numbers or labels."""
+    name, *others = unusable = [names[column] for column in columns]
+    content = (
+        "dates or times" if table.samples[columns[0]] == "date" else "neither numbers nor text"
+    )
+    suggestion = read_options.suggest_columns(unusable) if columns[0] in features else None
+    hint = "the type that it had in training" if read_options.is_prediction else "numbers"
+    message = (
+        f"Column {quote_text(name)} holds {content}. Convert it to {hint}"
+        f"{', or add it to `exclude`' if suggestion else ''}."
+        + (f" Also unusable: {format_names(others, 20)}." if others else "")
+    )
+    return InvalidInputError(
+        "not_a_feature",
+        message,
+        column=name,
+        options=list(suggestion or ()),
+        columns=unusable,
+        suggested_options=suggestion,
+    )
 
 
 def _make_notes(table: Table, unnamed_index: list[int], saved_index: list[str]) -> list[Note]:
@@ -239,12 +252,6 @@ def _make_notes(table: Table, unnamed_index: list[int], saved_index: list[str]) 
             "To use it, list it in `features`."
         )
         notes.append(Note("index_left_out", message, options=("features",), columns=saved_index))
-    if table.code_page:
-        message = (
-            f"The file is not Unicode, and was decoded as {table.code_page}. If its names or "
-            'labels look wrong, save it as "CSV UTF-8".'
-        )
-        notes.append(Note("encoding_guessed", message))
     if len(table.sheets) > 1:
         message = f"The sheet {quote_text(table.sheet)} was read. Set `sheet` to read another."
         notes.append(Note("sheet_read", message, options=("sheet",)))

@@ -20,6 +20,8 @@ INEXACT_CLASS = "class code that float64 may round"
 MISSING = "missing"
 IMPUTED = "imputed"
 INVALID_WEIGHT = "invalid weight"
+NON_ASCII = "label with a character that depends on the guessed encoding"
+GARBLED = "label that is probably not in the guessed encoding"
 UNNAMED = "value in an unnamed column"
 
 # The first rows are kept to detect a column of row numbers.

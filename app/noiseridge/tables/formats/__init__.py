@@ -80,5 +80,5 @@ def _open_file(path: Path, read_options: ReadOptions, row_group: int | None) -> 
     if prefix.startswith((ARROW_FILE_SIGNATURE + b"\0", _ARROW_STREAM_SIGNATURE)):
         return ArrowTable(path, read_options)
     if label_style := detect_label_style(prefix, read_options):
-        return read_svmlight(path, label_style)
+        return read_svmlight(path, label_style, read_options.text_encoding)
     return DelimitedTable(path, read_options)

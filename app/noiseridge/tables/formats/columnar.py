@@ -43,7 +43,7 @@ class ColumnarTable(Table):
     def initialize_columns(self, schema: pa.Schema, read_options: ReadOptions) -> None:
         """Set the column attributes from `schema`, expanding the list fields in `read_options`."""
         self.schema = schema
-        self._can_exclude = not read_options.is_prediction
+        self._read_options = read_options
         self.names = []
         self.list_columns = {}
         self.field_index_by_column: list[int] = []
@@ -166,15 +166,19 @@ class ColumnarTable(Table):
         if (lengths != expected_length).any():
             row_index = int(np.argmax(lengths != expected_length))
             line = self.get_line_number(row_offset + row_index)
-            hint = ", or add the column to `exclude`" if self._can_exclude else ""
+            suggestion = self._read_options.suggest_columns([name])
             message = (
                 f"Column {quote_text(name)}, row {line}: the list has length "
                 f"{lengths[row_index]:,}, but the first has length {expected_length:,}. Give all "
-                f"lists the same length{hint}."
+                f"lists the same length{', or add the column to `exclude`' if suggestion else ''}."
             )
-            options = ["exclude"] if self._can_exclude else []
             raise InvalidInputError(
-                "not_a_feature", message, column=name, line=line, options=options
+                "not_a_feature",
+                message,
+                column=name,
+                line=line,
+                options=list(suggestion or ()),
+                suggested_options=suggestion,
             )
         elements = np.full((expected_length, len(lists)), np.nan)
         values = _to_series(lists.flatten()).cast(pl.Float64).to_numpy()

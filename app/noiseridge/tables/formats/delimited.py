@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 
@@ -47,8 +47,8 @@ class DelimitedTable(Table):
     line_unit = "line"
 
     def __init__(self, path: Path, read_options: ReadOptions) -> None:
-        self._file = TextFile(path)
-        self.code_page = self._file.code_page
+        self._file = TextFile(path, read_options.text_encoding)
+        self.is_encoding_guessed = self._file.is_encoding_guessed
         self._read_options = read_options
         lines = self._file.read_head(SAMPLE_ROW_COUNT + (read_options.header_row or 0))
         layout = detect_layout(lines, read_options)
@@ -108,12 +108,27 @@ class DelimitedTable(Table):
         return dict.fromkeys(map(str, range(len(self.names))), pl.String())
 
     def _iter_chunks(self) -> Iterator[bytes]:
-        """Yield the text after the header in chunks, with standard CSV quoting."""
-        for chunk in self._file.iter_chunks(self._skipped_line_count, self._chunk_bytes):
+        """Yield the text after the header in chunks, with standard CSV quoting.
+
+        In prediction, a row of empty cells is a row, so those at the end of the file are cut off.
+        """
+        for index, chunk in enumerate(self._iter_raw_chunks()):
+            if self._read_options.is_prediction:
+                filled_rows = _strip_empty_rows(chunk, self._separator)
+                if len(filled_rows) < len(chunk) and index >= self._last_filled_chunk_index:
+                    chunk = filled_rows
             if b"\\" in chunk and b'\\"' in chunk:  # The search for one byte is faster.
-                yield normalize_escaped_quotes(chunk.decode(), self._separator).encode()
-            else:
-                yield chunk
+                chunk = normalize_escaped_quotes(chunk.decode(), self._separator).encode()
+            yield chunk
+
+    def _iter_raw_chunks(self) -> Iterator[bytes]:
+        return self._file.iter_chunks(self._skipped_line_count, self._chunk_bytes)
+
+    @cached_property
+    def _last_filled_chunk_index(self) -> int:
+        chunks = enumerate(self._iter_raw_chunks())
+        filled = (index for index, chunk in chunks if _strip_empty_rows(chunk, self._separator))
+        return max(filled, default=0)
 
     def _to_file_line(self, chunk_index: int, chunk_line: int) -> int:
         """Return the file's line number for a line of a chunk. This rereads the earlier chunks."""
@@ -223,6 +238,14 @@ def _choose_chunk_bytes(column_count: int) -> int:
     """Return the chunk size for a file of `column_count` columns, under the memory limit."""
     default_bytes = int(min(_CHUNK_BYTES, get_limits().memory_bytes / _CHUNKS_PER_MEMORY_LIMIT))
     return max(default_bytes, _CHUNK_BYTES // _COLUMNS_PER_CHUNK * column_count, 1)
+
+
+def _strip_empty_rows(chunk: bytes, separator: str) -> bytes:
+    """Return `chunk` without the lines at its end that have only empty cells."""
+    filled_length = len(chunk.rstrip(f'{separator}" \t\r\n{_DOS_END_OF_FILE}'.encode()))
+    end = filled_length and (chunk.find(b"\n", filled_length) + 1 or len(chunk))
+    # An odd number of quotes means that these lines end a quoted cell.
+    return chunk if chunk.count(b'"', end) % 2 else chunk[:end]
 
 
 def _is_blank[Values: (pl.Series, pl.Expr)](values: Values) -> Values:

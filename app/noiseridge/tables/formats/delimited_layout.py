@@ -90,7 +90,8 @@ def normalize_escaped_quotes(text: str, separator: str) -> str:
     A quoted cell is converted only if it is invalid as standard CSV.
     """
     escaped_separator = re.escape(separator)
-    opening_quote = rf'(?<![^{escaped_separator}\n]) *"'
+    padding = "" if separator == " " else " *"  # Else each space of a run would start a search.
+    opening_quote = rf'(?<![^{escaped_separator}\n]){padding}"'
     closing_quote = rf'"(?= *(?:{escaped_separator}|\r?$))'
     standard_content = r'(?:[^"]|"")*+'
     escaped_content = r'(?P<escaped>(?:\\"|[^"])*+)'

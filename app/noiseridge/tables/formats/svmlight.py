@@ -20,7 +20,8 @@ from noiseridge.tables.read_options import ReadOptions
 # What starts each line. New rows need no labels, so theirs may be any identifier, or be absent.
 type LabelStyle = Literal["number", "identifier", "absent"]
 
-_NUMBER_PATTERN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+# Digits can match in only one way, or Python's `re` would backtrack through every split of them.
+_NUMBER_PATTERN = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _LINE_PATTERN = rf"^{_NUMBER_PATTERN}(?:[ \t]+[0-9]{{1,9}}:{_NUMBER_PATTERN})*$"
 # Detection accepts more than `_LINE_PATTERN`, so that several labels or an invalid value are
 # reported as svmlight errors.
@@ -28,7 +29,7 @@ _LINE_START_PATTERN = rf"\s*{_NUMBER_PATTERN}(,{_NUMBER_PATTERN})*[ \t]+[0-9]+:[
 _IDENTIFIER_PATTERN = r"^[^\s:]+(\s+|$)"
 _ENTRY_PATTERN = rf"[0-9]+:{_NUMBER_PATTERN}(\s|$)"
 _IDENTIFIED_LINE = re.compile(rf"[^\s,;:]+([ \t]+(?P<entry>{_ENTRY_PATTERN})|$)")
-_COMMENT_OR_QUERY_ID_PATTERN = r"#.*|(^|[ \t]+)qid:[0-9]+"
+_COMMENT_OR_QUERY_ID_PATTERN = r"#.*|(^|[ \t])qid:[0-9]+"
 _SAMPLE_LINE_COUNT = 20
 _CHUNK_BYTES = 2**22
 # A number takes at least one digit and one separator.
@@ -97,12 +98,12 @@ def detect_label_style(prefix: bytes, read_options: ReadOptions) -> LabelStyle |
     return "identifier" if is_svmlight else None
 
 
-def read_svmlight(path: Path, label_style: LabelStyle) -> SparseRows:
+def read_svmlight(path: Path, label_style: LabelStyle, encoding: str | None) -> SparseRows:
     """Return all rows of the file at `path`, with labels of 0 unless `label_style` is "number"."""
     check_decoding_limit(path.stat().st_size / _MIN_BYTES_PER_NUMBER)
     parsed_chunks = []
     line_offset = 0
-    for chunk in TextFile(path).iter_chunks(0, _CHUNK_BYTES):
+    for chunk in TextFile(path, encoding).iter_chunks(0, _CHUNK_BYTES):
         parsed_chunks.append(_parse_chunk(chunk, line_offset, label_style))
         line_offset += chunk.count(b"\n")
     parsed = _ParsedLines(*map(np.concatenate, zip(*parsed_chunks, strict=True)))

@@ -18,6 +18,12 @@ SAMPLE_ROW_COUNT = 100
 # The exceptions that polars raises for input that it cannot parse.
 POLARS_READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
+# These are not about the file's bytes. A command's handler of SIGTERM raises SystemExit.
+_PROPAGATED_ERRORS = (
+    *(Refusal, ComputationError, ComputationCancelledError),
+    *(MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit),
+)
+
 # This is not a `type` alias, since pydantic would give that a schema of its own in OpenAPI.
 ColumnKind = Literal["number", "text", "date", "other"]
 # A column's type if the format stores types, and otherwise its first cells.
@@ -46,8 +52,8 @@ class Table(ABC):
     list_columns: Mapping[str, range] = {}
     # Whether "1.234" has a decimal point when no other value determines the decimal separator.
     defaults_to_decimal_point = True
-    # The Windows code page that was guessed for a text file, or None if the text is Unicode.
-    code_page: str | None = None
+    # Whether the file is text that was assumed to be Windows-1252.
+    is_encoding_guessed = False
     # This reference keeps the temporary file from being deleted while the table is in use.
     decompressed_file: TemporaryFile | None = None
 
@@ -79,9 +85,7 @@ def translate_decoder_errors(format_name: str) -> Iterator[None]:
     """
     try:
         yield
-    except Refusal, ComputationError, ComputationCancelledError:
-        raise
-    except MemoryError, KeyboardInterrupt, GeneratorExit:
+    except _PROPAGATED_ERRORS:
         raise
     except pa.ArrowNotImplementedError as error:
         message = (

@@ -1,12 +1,12 @@
 """Reading of a text file as UTF-8 chunks of whole lines."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO, Any
-
-import chardet
 
 from noiseridge.refusals import InvalidInputError, LimitExceededError
 
@@ -16,34 +16,24 @@ _MAX_QUOTED_CELL_LINE_COUNT = 1000
 _MAX_HEAD_BYTES = 2**20
 _MIN_HEAD_LINE_COUNT = 4
 _CR_NEWLINE = re.compile(rb"\r[^\n]")
-_UTF8_ENCODINGS = ("ascii", "utf-8", "utf-8-sig")
-_UNICODE_ENCODINGS = (*_UTF8_ENCODINGS, "utf-16", "utf-16-le", "utf-16-be")
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251")
-# Windows-1252 is by far the most common code page, so it wins a near tie. chardet alone often takes
-# a few Spanish or French words for Windows-1250.
-_CONFIDENCE_WEIGHTS = {"cp1252": 1.25}
+# Western languages do not have four non-ASCII letters in a row.
+_NON_ASCII_WORD = re.compile(r"[^\W\x00-\x7f]{4}")
+_NON_ASCII_BYTES = re.compile(rb"[\x80-\xff]+")
 
 
 class TextFile:
-    """A text file in one of the encodings that spreadsheet programs write.
+    """A text file in `encoding`, or if that is None, in UTF-8, UTF-16 or Windows-1252.
 
-    `code_page` is the name of its Windows code page, or None if it is Unicode.
+    `is_encoding_guessed` says that Windows-1252 was assumed.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._path, self._encoding = path, encoding or _choose_default_encoding(path)
+        self.is_encoding_guessed = encoding is None and self._encoding == "cp1252"
         with path.open("rb") as file:
-            head = sample = file.read(_MAX_HEAD_BYTES)
-            # The encodings agree on ASCII, so only the first other text can tell them apart.
-            while sample.isascii() and b"\0" not in head and (chunk := file.read(_MAX_HEAD_BYTES)):
-                sample = chunk
-            sample += b"" if b"\0" in head else file.readline(_MAX_LINE_LENGTH)
-        self._encoding = _identify_encoding(sample)
-        if self._encoding is None:
-            raise _make_not_text_error()
-        self.code_page = self._encoding if self._encoding in _CODE_PAGES else None
+            head = file.read(_MAX_HEAD_BYTES)
         # Text mode converts encodings and newlines. A file that needs neither is read as bytes.
-        self._use_binary_mode = self._encoding in _UTF8_ENCODINGS and not _CR_NEWLINE.search(head)
+        self._use_binary_mode = self._encoding == "utf-8" and not _CR_NEWLINE.search(head)
 
     def read_head(self, line_count: int) -> list[str]:
         """Return the first `line_count` lines, or fewer if they exceed `_MAX_HEAD_BYTES`."""
@@ -77,36 +67,39 @@ class TextFile:
 
     @contextmanager
     def _open_file(self) -> Iterator[IO[Any]]:
-        # UTF-8 extends ASCII, so text after an ASCII head may have other characters.
-        text_encoding = "utf-8" if self._encoding == "ascii" else self._encoding
-        mode, encoding = ("rb", None) if self._use_binary_mode else ("r", text_encoding)
+        mode, encoding = ("rb", None) if self._use_binary_mode else ("r", self._encoding)
         try:
             with self._path.open(mode, encoding=encoding) as file:
                 yield file
         except UnicodeError:
-            raise _make_not_text_error() from None
+            raise _make_not_text_error(f"it is not valid {self._encoding} throughout") from None
 
 
-def _identify_encoding(sample: bytes) -> str | None:
-    """Return the most probable encoding of `sample`, or None if it is not text."""
-    candidates = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        max_bytes=len(sample) + 1,
-        include_encodings=_UNICODE_ENCODINGS + _CODE_PAGES,
-        compat_names=False,
+def is_garbled(text: str | None) -> bool:
+    """Return whether `text`, decoded as Windows-1252, is probably in another script."""
+    return bool(_NON_ASCII_WORD.search(text or ""))
+
+
+def _choose_default_encoding(path: Path) -> str:
+    """Return the Unicode encoding of the file's first non-ASCII bytes, or else "cp1252".
+
+    Later bytes do not count, so that a UTF-8 file with a stray byte is rejected and not garbled.
+    """
+    with path.open("rb") as file:
+        if file.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        chunks = iter(lambda: file.read(_MAX_HEAD_BYTES) + file.readline(_MAX_LINE_LENGTH), b"")
+        match = _NON_ASCII_BYTES.search(next(filterfalse(bytes.isascii, chunks), b""))
+    is_utf8 = not match or match[0].decode(errors="ignore").encode() == match[0]
+    return "utf-8" if is_utf8 else "cp1252"
+
+
+def _make_not_text_error(cause: str) -> InvalidInputError:
+    message = (
+        f"The file is not Parquet, Arrow or xlsx, nor plain text, since {cause}. "
+        'Set `text_encoding` to its encoding, or save it as "CSV UTF-8".'
     )
-    return max(
-        candidates,
-        key=lambda each: each["confidence"] * _CONFIDENCE_WEIGHTS.get(each["encoding"] or "", 1),
-    )["encoding"]
-
-
-def _make_not_text_error(
-    cause: str = "it is not in one encoding throughout, or not in a supported one",
-) -> InvalidInputError:
-    message = f"The file is not Parquet, Arrow or xlsx, nor plain text, since {cause}."
-    return InvalidInputError("unsupported_format", f'{message} Save it as "CSV UTF-8".')
+    return InvalidInputError("unsupported_format", message, options=("text_encoding",))
 
 
 def _read_line(file: IO[Any]) -> bytes:

@@ -29,6 +29,7 @@ from noiseridge.tables.header import (
     find_header,
     find_modal_width,
     generate_column_names,
+    to_name_key,
 )
 from noiseridge.tables.read_options import ReadOptions
 
@@ -131,7 +132,7 @@ def _choose_sheet(workbook: fastexcel.ExcelReader, read_options: ReadOptions) ->
             f"Set `sheet` to one of {format_names(workbook.sheet_names)}."
         )
         raise InvalidInputError("unknown_sheet", message, "/sheet", options=("sheet",))
-    requested_name_count = len(set(map(casefold_name, read_options.get_column_names())))
+    requested_name_count = len(set(map(to_name_key, read_options.get_column_names())))
     max_score = _SheetScore(requested_name_count, True, True, True)
     candidates = []
     for name in names:

@@ -12,9 +12,11 @@ from noiseridge.limits import check_decompression_limit
 UNCALCULATED = "#UNCALCULATED!"
 MERGED = "#MERGED!"
 
-# The start tag of a nonempty cell. Its groups are the column letters, the row number, and the
-# attributes that follow them.
-_CELL_TAG = rb"""c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["']([^<>]*)(?<!/)>"""
+# A pattern that can scan far starts at "<" and does not backtrack, so its time is linear.
+_CELL_START = rb"<(?:\w++:)?c(?=\s)"
+# The start tag of a nonempty cell. Its groups are the column letters, the row number, and all
+# attributes.
+_CELL_TAG = _CELL_START + rb"""(?=[^<>]*?\sr=["']([A-Za-z]++)(\d++))([^<>]*+)(?<!/)>"""
 _FORMULA_ELEMENT = rb"\s*<[\w:]*f\b[^<>]*(?:/>|>[^<]*</[\w:]*f>)"
 _NONEMPTY_CELL = re.compile(_CELL_TAG)
 # The fourth group is the formula's cached value.
@@ -23,7 +25,9 @@ _CELL_WITH_VALUE = re.compile(
     _CELL_TAG + rb"(?:" + _FORMULA_ELEMENT + rb")?\s*<[\w:]*(?:is>|v>[^<])"
 )
 _MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):([A-Z]+)(\d+)""")
-_SHARED_STRING_INDEX = re.compile(rb't=["\']s["\'][^<>]*>\s*<[\w:]*v>(\d+)')
+_SHARED_STRING_INDEX = re.compile(
+    _CELL_START + rb"""(?=[^<>]*?\st=["']s["'])[^<>]*+>\s*<[\w:]*v>(\d+)"""
+)
 _SHARED_STRING_END = re.compile(rb"</[\w:]*si>|<[\w:]*si/>")
 _RECALCULATE_ON_LOAD = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
 
@@ -113,6 +117,6 @@ def _find_sheet_path(archive: ZipFile, workbook_xml: bytes, sheet_name: str) -> 
 def _to_column_index(letters: bytes) -> int:
     """Return the index of a column given by its letters: 0 for "A", and 26 for "AA"."""
     column_number = 0
-    for letter in letters.upper():
+    for letter in letters[:8].upper():  # More letters are beyond every limit, and slow to convert.
         column_number = 26 * column_number + letter - ord("A") + 1
     return column_number - 1
