@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -12,9 +12,9 @@ from pathlib import Path
 from noiseridge.commands import process
 from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.refusals import Refusal
-lazy from noiseridge.commands import predict, serve, summarize, train
+lazy from noiseridge.commands import operation, predict, serve, summarize
 lazy from noiseridge.commands.arguments import restore_stream_names
-lazy from noiseridge.commands.flags import add_option_flags, format_flag_hint
+lazy from noiseridge.commands.flags import add_option_flags, format_flag_hint, format_flags
 lazy from noiseridge.operations.operation import load_operation
 lazy from noiseridge.operations.schemas.base import Options
 lazy from noiseridge.operations.schemas.upload import SingleTargetOptions
@@ -26,6 +26,11 @@ _FILE_HELP = (
     "CSV, TSV, Parquet, Arrow, xlsx or svmlight, optionally compressed with gzip or zip; "
     "- is standard input"
 )
+_OUTPUT_HELP = {
+    "train": "the model (default: standard output)",
+    "predict": "the predictions (default: standard output)",
+    "summarize": "the summary (default: standard output)",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -42,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         arguments = _build_parser(command).parse_args(argv)
         if "output" in arguments:
+            arguments.has_output_flag = arguments.output is not None
             arguments.output = process.resolve_output_path(arguments.output)
         _dispatch_command(arguments)
         sys.stdout.flush()
@@ -53,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except Refusal as refusal:
         message = restore_stream_names(refusal.message)
         sys.exit(f"noiseridge: {message}{format_flag_hint(refusal, arguments)}")
-    except OSError as error:
+    except (OSError, ModuleNotFoundError) as error:
         if argv is None:
             process.discard_standard_output()
         sys.exit(f"noiseridge: {error}")
@@ -64,12 +70,12 @@ def _dispatch_command(arguments: Namespace) -> None:
     match arguments.command:
         case "serve":
             serve.run_command(arguments)
-        case "train":
-            train.run_command(arguments)
         case "predict":
             predict.run_command(arguments)
         case "summarize":
             summarize.run_command(arguments)
+        case _:
+            operation.run_command(arguments)
 
 
 def _build_parser(command: str | None) -> ArgumentParser:
@@ -84,7 +90,7 @@ def _build_parser(command: str | None) -> ArgumentParser:
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     summaries = {
         "serve": "Run the HTTP service",
-        **{name: OPERATION_SUMMARIES[name] for name in ("train", "predict")},
+        **OPERATION_SUMMARIES,
         "summarize": "Reduce files to a stored summary, locally or on a cluster",
     }
     for name, summary in summaries.items():
@@ -114,22 +120,34 @@ def _add_serve_arguments(parser: ArgumentParser) -> None:
 
 
 def _add_file_arguments(parser: ArgumentParser, command: str) -> None:
-    """Add the input files, the output and the options of any `command` but `serve`."""
+    """Add the input files, the outputs and the options of any `command` but `serve`."""
     add = parser.add_argument
     if command == "summarize":
         fields = {**SingleTargetOptions.model_fields, "encoding": Options.model_fields["encoding"]}
         add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     else:
-        fields = dict(load_operation(command).upload_request.model_fields)
+        definition = load_operation(command)
+        fields, parser.description = (
+            dict(definition.upload_request.model_fields),
+            definition.description,
+        )
     if fields.pop("model", None):
         parser.usage = "%(prog)s MODEL FILE [options]"
         add("model", type=Path, metavar="MODEL", help="a model file from `noiseridge train`")
         add("file", type=Path, metavar="FILE", help=_FILE_HELP)
         add("--format", choices=["csv", "json"], default="csv", help="(default: csv)")
     else:
-        parser.usage = "%(prog)s FILE [FILE ...] --target COLUMN [options]"
-        add("files", nargs="+", type=Path, metavar="FILE", help=_FILE_HELP)
-    add("-o", "--output", type=Path, metavar="FILE", help="(default: standard output)")
+        example = {} if command == "summarize" else definition.upload_example
+        parser.usage = "%(prog)s FILE [options]"
+        parser.epilog = (
+            f"Example: {parser.prog} data.csv {format_flags(example or {'target': 'y'})}"
+        )
+        file_count = "+" if "features" in fields else 1
+        add("files", nargs=file_count, type=Path, metavar="FILE", help=_FILE_HELP)
+    output_help = _OUTPUT_HELP.get(command, "write the response as JSON; - is standard output")
+    add("-o", "--output", type=Path, metavar="FILE", help=output_help)
+    if "scaling" in fields:
+        add("--plot", type=_parse_plot_path, metavar="FILE", help="a .png, .svg or .pdf file")
     if "noise" in fields:
         add(
             "--noise-samples",
@@ -138,3 +156,9 @@ def _add_file_arguments(parser: ArgumentParser, command: str) -> None:
             help="measured errors to use as the noise, one in each row, matched by column name",
         )
     add_option_flags(parser, fields)
+
+
+def _parse_plot_path(text: str) -> Path:
+    if not text.lower().endswith((".png", ".svg", ".pdf")):
+        raise ArgumentTypeError(f"{text!r} does not end in .png, .svg or .pdf")
+    return Path(text)

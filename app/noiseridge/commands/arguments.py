@@ -17,21 +17,22 @@ _CHUNK_BYTES = 2**20
 _spooled_inputs: dict[TemporaryFile, Path] = {}
 
 
-def resolve_input_paths(inputs: list[Path], output: Path | None) -> list[Path]:
+def resolve_input_paths(inputs: list[Path], *outputs: Path | None) -> list[Path]:
     """Return the absolute path of a regular file for each of `inputs`, which must exist.
 
-    Reject a file that is named twice, so that `output` cannot overwrite an input, and an `output`
+    Reject a file that is named twice, so that no output can overwrite an input, and an output
     whose directory does not exist.
     """
-    named_paths = [*inputs, output] if output else inputs
+    named_paths = [*inputs, *filter(None, outputs)]
     resolved = (path if path == STANDARD_STREAM else path.resolve() for path in named_paths)
     [(path, count)] = Counter(resolved).most_common(1)
     if count > 1:
         raise InvalidInputError("file_named_twice", f"{path} is named twice.")
-    if output and not output.resolve().parent.is_dir():
-        raise InvalidInputError(
-            "no_folder", f"The output directory {output.parent} does not exist."
-        )
+    for output in filter(None, outputs):
+        if not output.resolve().parent.is_dir():
+            raise InvalidInputError(
+                "no_folder", f"The output directory {output.parent} does not exist."
+            )
     return [_spool_stream(path) if is_stream(path) else path.resolve() for path in inputs]
 
 

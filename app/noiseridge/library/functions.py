@@ -28,12 +28,14 @@ from noiseridge.operations.predict.predictions import Predictions
 from noiseridge.operations.predict.schemas import PredictAnswer
 from noiseridge.operations.registry import OPERATIONS
 from noiseridge.operations.ridge import RidgeAnswer
+from noiseridge.operations.schemas.methods import Presentable, attach_request
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.schemas.stored_model import Model as Model
 from noiseridge.operations.summary import SummaryAnswer
 from noiseridge.operations.svd import SvdAnswer
 from noiseridge.operations.train.schemas import TrainAnswer
 from noiseridge.operations.tuning import TunableKind
+from noiseridge.presentation.progress import show_progress
 from noiseridge.refusals import Refusal as Refusal
 from noiseridge.source import Encoding, WeightKind
 
@@ -41,9 +43,10 @@ from noiseridge.source import Encoding, WeightKind
 type Spec = Mapping[str, Any] | BaseModel
 
 
-class FileParsingOptions(TypedDict, total=False):
-    """The keyword arguments that control how a file is parsed."""
+class CommonOptions(TypedDict, total=False):
+    """The keyword arguments of every function. All but `progress` control how a file is parsed."""
 
+    progress: bool
     decimal: Literal[".", ","]
     text_encoding: str
     sheet: str
@@ -53,7 +56,7 @@ class FileParsingOptions(TypedDict, total=False):
     not_missing: Sequence[str]
 
 
-class DataOptions(FileParsingOptions, total=False):
+class DataOptions(CommonOptions, total=False):
     """The keyword arguments that select and scale the data.
 
     `weights`, `groups` and `holdout` either name a column or give a value for each row.
@@ -115,14 +118,14 @@ def predict(
     missing: Literal["error", "drop"] = "error",
     feature_names: Sequence[str] | None = None,
     passthrough: Sequence[str] | None = None,
-    **options: Unpack[FileParsingOptions],
+    **options: Unpack[CommonOptions],
 ) -> PredictAnswer:
     """Return a row of predictions for each row of `x`, which may also be a list of dicts.
 
     `model` is a model from `train`, its JSON as a dict, or the path of a file that holds that JSON,
     as written by `model.model_dump_json()`.
     """
-    with configure_computation():
+    with show_progress(options.pop("progress", True)), configure_computation():
         model = (
             load_model(Path(model))
             if isinstance(model, str | os.PathLike)
@@ -227,19 +230,22 @@ def summary(x: Any = None, y: Any = None, **options: Unpack[DataOptions]) -> Sum
 
 
 def columns(
-    x: Any, *, target: str | None = None, **options: Unpack[FileParsingOptions]
+    x: Any, *, target: str | None = None, **options: Unpack[CommonOptions]
 ) -> ColumnsAnswer:
     """Describe each column of a file or a data frame, and the family that suits `target`."""
     return _run_operation(ColumnsAnswer, "columns", locals())
 
 
-def _run_operation[T](response_type: type[T], name: str, arguments: dict[str, Any]) -> T:
+def _run_operation[T: Presentable](
+    response_type: type[T], name: str, arguments: dict[str, Any]
+) -> T:
     """Return the response of operation `name` for `arguments`, the caller's `locals()`.
 
     `response_type` is only for the type checker.
     """
     x, options = arguments.pop("x"), arguments.pop("options")
-    with configure_computation():
+    with show_progress(options.pop("progress", True)), configure_computation():
         request, partitions = build_request(OPERATIONS[name], x, arguments | options)
         response: T = OPERATIONS[name].execute(request, partitions, lambda: None)
+    attach_request(response, request)
     return response

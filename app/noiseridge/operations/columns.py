@@ -7,6 +7,7 @@ from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.operations.operation import Operation
 from noiseridge.operations.schemas.arrays import NumbersOrNulls
 from noiseridge.operations.schemas.base import ResponseModel
+from noiseridge.operations.schemas.methods import Presentable
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.schemas.upload import FileOptions
 from noiseridge.tables.formats.table import ColumnKind
@@ -46,7 +47,7 @@ class Column(ResponseModel):
     """The first values of a numeric column, up to 1,000, with null for a non-numeric value."""
 
 
-class ColumnsAnswer(ResponseModel):
+class ColumnsAnswer(Presentable, ResponseModel):
     """The columns of a file."""
 
     columns: list[Column]

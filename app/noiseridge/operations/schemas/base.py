@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from noiseridge.core.data.scaling import ScaledFeatures, Scaling
 from noiseridge.operations.schemas.arrays import Numbers
+from noiseridge.operations.schemas.methods import Presentable
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.refusals import Note as CoreNote
 from noiseridge.source import Encoding, Source, WeightKind
@@ -151,7 +152,7 @@ class DatasetFacts(ResponseModel):
     """The kind of the weights, as declared or inferred. Null if it does not matter."""
 
 
-class OperationResponse(ResponseModel):
+class OperationResponse(Presentable, ResponseModel):
     dataset: DatasetFacts
     """The data as it was fitted."""
     notes: list[Note]
