@@ -218,7 +218,7 @@ def test_final_fit_converges_if_an_outlier_makes_the_fold_models_a_bad_start():
         x,
         y,
         weights=weights,
-        noise={"kind": "additive", "sigma": selected.level},
+        noise={"kind": "additive", "sigma": selected.level, "units": "scaled"},
         penalty={"lambda": selected.penalty.lambda_},
     )
     np.testing.assert_allclose(actual.model.coefficients, expected.model.coefficients, rtol=1e-6)

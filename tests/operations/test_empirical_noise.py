@@ -32,7 +32,7 @@ def make_noise(samples, **fields):
 
 def make_dense_noise(samples, scales=1):
     scaled = samples / scales
-    return {"kind": "additive", "covariance": scaled.T @ scaled / len(samples)}
+    return {"kind": "additive", "covariance": scaled.T @ scaled / len(samples), "units": "scaled"}
 
 
 def fit_stacked_rows(x, y, samples, ridge_lambda):

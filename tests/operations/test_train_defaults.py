@@ -103,7 +103,10 @@ def test_frequency_table_is_not_shrunk_to_a_constant(family, features):
 
 def test_ridge_is_tuned_under_a_fixed_noise():
     sigmas, levels = np.array([0.1, 0.5, 0, 1]), [0, 0.01, 1]
-    options = {"noise": {"kind": "additive", "sigma": sigmas.tolist()}, "levels": levels}
+    options = {
+        "noise": {"kind": "additive", "sigma": sigmas.tolist(), "units": "scaled"},
+        "levels": levels,
+    }
     path = noiseridge.path(Z, Y, kind="ridge", **options)
     trained = noiseridge.train(Z, Y, tune="ridge", **options)
     design = np.column_stack([np.ones(60), Z])

@@ -1,4 +1,4 @@
-"""Additive Gaussian noise whose covariance is the second moment of measured error vectors."""
+"""Additive Gaussian noise in the units of the data, such as that of measured error vectors."""
 
 from dataclasses import dataclass
 from typing import Never
@@ -9,18 +9,27 @@ from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.noise.additive import Additive
 from noiseridge.core.noise.base import Mixture, Noise, NoiseVariance
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Matrix
+from noiseridge.core.numerics.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True)
 class Empirical(Noise):
-    """Errors with the covariance R'R in the units of the data, where R is `root` (rank, p).
+    """Errors with the covariance R'R + diag(`independent`) in the units of the data.
 
-    Every fit, and so every fold, has its own scales, and must call `to_scaled_units` first. Before
-    that, the variance and the mixture show only which features have errors, and of which kind.
+    R is `root` (rank, p). Every fit, and so every fold, has its own scales, and must call
+    `to_scaled_units` first. Before that, the variance and the mixture show only which features have
+    errors, and of which kind.
     """
 
     root: Matrix
+    independent: Vector | float = 0.0
+
+    @staticmethod
+    def from_additive(noise: Additive) -> Empirical:
+        """Return `noise`, with its levels or its covariance taken in the units of the data."""
+        if noise.covariance is None:
+            return Empirical(np.empty((0, noise.feature_count)), noise.levels**2)
+        return Empirical(noise.covariance.compute_root())
 
     @staticmethod
     def from_samples(samples: Matrix) -> Empirical:
@@ -36,7 +45,7 @@ class Empirical(Noise):
         return int(self.root.shape[1])
 
     def to_scaled_units(self, scaled: ScaledFeatures) -> Additive:
-        return Additive.from_covariance(PenaltyMatrix.from_root(self.root / scaled.scales))
+        return self._to_additive(scaled.scales)
 
     def propagate_variance(self, previous: NoiseVariance) -> NoiseVariance:
         return self._to_additive().propagate_variance(previous)
@@ -44,8 +53,9 @@ class Empirical(Noise):
     def propagate_mixture(self, previous: Mixture) -> Mixture:
         return self._to_additive().propagate_mixture(previous)
 
-    def _to_additive(self) -> Additive:
-        return Additive.from_covariance(PenaltyMatrix.from_root(self.root))
+    def _to_additive(self, scales: Vector | float = 1.0) -> Additive:
+        covariance = PenaltyMatrix.from_root(self.root / scales, self.independent / scales**2)
+        return Additive.from_covariance(covariance)
 
     def _reject_data_units(self, *arguments: object, **keywords: object) -> Never:
         raise TypeError("Empirical noise is in the units of the data. Call `to_scaled_units`.")

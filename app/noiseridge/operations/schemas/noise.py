@@ -32,6 +32,8 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 
 # A feature counts as centered if its mean is within this many standard deviations of zero.
 _CENTERING_TOLERANCE = 0.05
+# Noise of more standard deviations erases the features, so it was probably meant in other units.
+_MAX_IMPLICITLY_SCALED_SIGMA = 3
 
 
 class _ScaledNoise(RequestModel):
@@ -46,7 +48,7 @@ class _ScaledNoise(RequestModel):
 
 
 class AdditiveNoise(_ScaledNoise):
-    """Each scaled feature x becomes x + N(0, sigma²). Give `sigma` or `covariance`."""
+    """Each feature x becomes x + N(0, sigma²). Give `sigma` or `covariance`."""
 
     kind: Literal["additive"]
     """The kind of noise."""
@@ -55,6 +57,10 @@ class AdditiveNoise(_ScaledNoise):
     feature name, in which omitted features get no noise."""
     covariance: NumberRows | None = make_optional_field()
     """The covariance matrix of correlated errors."""
+    units: Literal["scaled", "data"] | None = make_optional_field()
+    """Whether `sigma` or `covariance` refers to the `scaled` features, which is the default, or to
+    the `data` as sent. Unless `scaling` is set, `train` requires it for a `covariance`, for a
+    `sigma` for each feature, and for a `sigma` above 3."""
 
     @model_validator(mode="after")
     def _validate_field_count(self) -> Self:
@@ -63,14 +69,16 @@ class AdditiveNoise(_ScaledNoise):
             raise make_validator_error(message, ("sigma", "covariance"))
         return self
 
-    def to_core(self, columns: Columns, pointer: str = "/noise") -> core.Additive:
+    def to_core(self, columns: Columns, pointer: str = "/noise") -> core.Noise:
         if self.covariance is None:
             assert self.sigma is not None
-            return core.Additive(expand_per_feature(self.sigma, columns, f"{pointer}/sigma"))
-        matrix = validate_covariance(
-            self.covariance, len(columns.features), f"{pointer}/covariance"
-        )
-        return core.Additive.from_covariance(PenaltyMatrix.from_matrix(matrix))
+            noise = core.Additive(expand_per_feature(self.sigma, columns, f"{pointer}/sigma"))
+        else:
+            matrix = validate_covariance(
+                self.covariance, len(columns.features), f"{pointer}/covariance"
+            )
+            noise = core.Additive.from_covariance(PenaltyMatrix.from_matrix(matrix))
+        return core.Empirical.from_additive(noise) if self.units == "data" else noise
 
 
 class MultiplicativeNoise(_ScaledNoise):
@@ -182,6 +190,28 @@ def build_noise_fields(
 ) -> Any:
     """Return the `noise` field of a request for this `kind` at these `levels` under `scaling`."""
     return {"kind": kind.kind, kind.level_name: levels, "scaling": scaling}
+
+
+def check_declared_units(noise: Noise, pointer: str = "/noise") -> None:
+    """Raise an error if an additive `noise` has no `units`, and may be in those of the data.
+
+    Call it if the features are scaled although the request has no `scaling`.
+    """
+    if noise.kind == "sequence":
+        for index, step in enumerate(noise.steps):
+            check_declared_units(step, f"{pointer}/steps/{index}")
+    if noise.kind != "additive" or noise.units:
+        return
+    if not (isinstance(noise.sigma, int | float) and noise.sigma <= _MAX_IMPLICITLY_SCALED_SIGMA):
+        message = (
+            "`train` standardizes the features, so the size of this additive noise is ambiguous. "
+            'Set its `units` to "data" for the units of the data as sent, or to "scaled" for '
+            "standard deviations."
+        )
+        pointer = f"{pointer}/units"
+        raise InvalidInputError(
+            "ambiguous_units", message, pointer, options=(to_option_name(pointer),)
+        )
 
 
 def build_uncentered_noise_notes(noise: core.Noise, scaled: ScaledFeatures) -> list[Note]:

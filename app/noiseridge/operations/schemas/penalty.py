@@ -85,8 +85,8 @@ class Penalty(ResponseModel):
     diagonal: Numbers
     """The diagonal of P."""
     matrix: NumberRows | None
-    """The full matrix P. Null unless the form is `matrix`, and for `empirical` noise on more than
-    256 features."""
+    """The full matrix P. Null unless the form is `matrix`, and for noise in the units of the data
+    on more than 256 features."""
     translations: Translations
     """The arguments that give this fit on the scaled features in other libraries."""
 

@@ -6,6 +6,7 @@ The options become `TrainSettings`, one of two engines returns a `TargetFit` for
 
 from noiseridge.operations.operation import DatasetOperation
 from noiseridge.operations.schemas.data import TrainingData
+from noiseridge.operations.schemas.noise import check_declared_units
 from noiseridge.operations.schemas.upload import MultiTargetOptions
 from noiseridge.operations.train.closed_form import fit_closed_form
 from noiseridge.operations.train.iterative import fit_iteratively
@@ -26,6 +27,8 @@ def run_train(source: Source, options: TrainOptions) -> TrainAnswer:
     if is_cross_validated or (family != "gaussian" and not options.penalty):
         source = settle_weight_kind(source, family, is_cross_validated)
     settings = resolve_settings(source, options)
+    if options.noise and options.scaling is None and settings.scaling != "none":
+        check_declared_units(options.noise)
     has_closed_form = settings.family == "gaussian" and not source.is_sparse
     fits, notes = (fit_closed_form if has_closed_form else fit_iteratively)(source, settings)
     return build_train_response(source, settings, fits, notes)
