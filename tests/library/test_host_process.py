@@ -7,6 +7,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ from noiseridge.core.costs import (
 )
 from noiseridge.core.glm.hessian import ApproximateHessian
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics import lapack
+from noiseridge.core.numerics import blas_threads, lapack
 from noiseridge.core.numerics.blas_threads import single_threaded_blas
 from noiseridge.core.numerics.parallel import map_in_parallel
 from tests.service import EXAMPLES, wait_until
@@ -66,6 +68,37 @@ def test_blas_threads_are_restored_after_overlapping_calls():
         assert get_thread_counts() == {1}
         second_thread.submit(second_call.close).result()
         assert get_thread_counts() == original_counts
+
+
+def test_blas_is_limited_while_another_thread_has_set_a_limit():
+    blas = ThreadpoolController().select(user_api="blas")
+    with ThreadPoolExecutor(1) as host_thread:
+        host_limit = host_thread.submit(blas.limit, limits=3).result()
+        with single_threaded_blas():
+            counts_in_call = {library["num_threads"] for library in blas.info()}
+        counts_after_call = {library["num_threads"] for library in blas.info()}
+        host_thread.submit(host_limit.__exit__, None, None, None).result()
+    assert (counts_in_call, counts_after_call) == ({1}, {3})
+
+
+def test_accelerate_is_switched_to_one_thread_and_back(monkeypatch):
+    modes = [0]  # BLAS_THREADING_MULTI_THREADED
+    accelerate = SimpleNamespace(BLASGetThreading=lambda: modes[-1], BLASSetThreading=modes.append)
+    monkeypatch.setattr(blas_threads, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(blas_threads, "ctypes", SimpleNamespace(CDLL=lambda _: accelerate))
+    monkeypatch.setattr(
+        blas_threads, "_find_settings", cache(blas_threads._find_settings.__wrapped__)
+    )
+    with single_threaded_blas():
+        assert modes == [0, 1]
+    assert modes == [0, 1, 0]
+
+
+def test_lapack_with_64_bit_integers_is_rejected(monkeypatch):
+    exported = SimpleNamespace(signature="void (char *, int64_t *, double *, int64_t *, int64_t *)")
+    monkeypatch.setattr(lapack.LowLevelCallable, "from_cython", lambda *_: exported)
+    with pytest.raises(RuntimeError, match=r"dpotrf.*ILP64"):
+        lapack._load_routine.__wrapped__("dpotrf")
 
 
 def test_interrupt_on_any_thread_cancels_running_tasks():

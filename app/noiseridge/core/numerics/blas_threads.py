@@ -3,19 +3,33 @@
 BLAS's own threads would oversubscribe the cores, and rounding varies with their count.
 """
 
+import ctypes
+import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-from threadpoolctl import OpenBLASController, ThreadpoolController
+from threadpoolctl import ThreadpoolController
 
 # This import loads scipy's BLAS, so that ThreadpoolController finds it.
 import noiseridge.core.numerics.lapack  # noqa: F401
 
-# Pairs of a threadpoolctl library controller and a thread count.
-type _ThreadCounts = list[tuple[Any, int]]
+_ACCELERATE_PATH = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+_OPENBLAS_SETTER_NAMES = [
+    f"{prefix}openblas_set_num_threads{suffix}"
+    for prefix in ("", "scipy_")
+    for suffix in ("", "64_", "_64")
+]
+
+
+class _ThreadSetting(NamedTuple):
+    """The accessors of one library's setting, in which the value 1 means a single thread."""
+
+    get_value: Callable[[], int]
+    set_value: Callable[[int], object]
+    is_thread_local: bool
 
 
 class _BlasThreadLimiter:
@@ -28,56 +42,69 @@ class _BlasThreadLimiter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._reference_count = 0
-        self._process_wide_counts: _ThreadCounts = []
+        self._process_wide_values: dict[int, int] = {}
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        thread_local_counts = _limit_libraries(_find_libraries(is_thread_local=True))
+        thread_local_values = limit_libraries(is_thread_local=True)
         with self._lock:
-            if self._reference_count == 0:
-                self._process_wide_counts = _limit_libraries(_find_libraries(is_thread_local=False))
+            # Every context sets the limit, since the host may have changed it after the first.
+            self._process_wide_values |= limit_libraries(is_thread_local=False)
             self._reference_count += 1
         try:
             yield
         finally:
-            _set_thread_counts(thread_local_counts)
+            _restore_values(thread_local_values)
             with self._lock:
                 self._reference_count -= 1
                 if self._reference_count == 0:
-                    _set_thread_counts(self._process_wide_counts)
+                    _restore_values(self._process_wide_values)
 
 
 single_threaded_blas = _BlasThreadLimiter()
 
 
-def limit_pool_thread() -> None:
-    """Set the thread-local limits of the calling thread, for the rest of its life."""
-    _limit_libraries(_find_libraries(is_thread_local=True))
+def limit_libraries(*, is_thread_local: bool) -> dict[int, int]:
+    """Set the thread-local, or the process-wide, settings to 1.
+
+    Return the previous value of each that changed, by its index in `_find_settings`.
+    """
+    previous_values = {}
+    for index, setting in enumerate(_find_settings()):
+        if setting.is_thread_local == is_thread_local and (value := setting.get_value()) != 1:
+            previous_values[index] = value
+            setting.set_value(1)
+    return previous_values
 
 
-def _limit_libraries(libraries: Iterable[Any]) -> _ThreadCounts:
-    """Limit `libraries` to one thread, and return the previous count of each one that changed."""
-    previous_counts = [
-        (library, count) for library in libraries if (count := library.get_num_threads()) != 1
-    ]
-    _set_thread_counts([(library, 1) for library, _ in previous_counts])
-    return previous_counts
-
-
-def _set_thread_counts(thread_counts: _ThreadCounts) -> None:
-    for library, count in thread_counts:
-        library.set_num_threads(count)
-        # Otherwise threadpoolctl ignores every later change that another thread makes.
-        OpenBLASController.clear_controlling_thread()
+def _restore_values(values: dict[int, int]) -> None:
+    """Apply and remove each of `values`, which `limit_libraries` returned."""
+    while values:
+        index, value = values.popitem()
+        _find_settings()[index].set_value(value)
 
 
 @cache
-def _find_libraries(*, is_thread_local: bool) -> list[Any]:
-    """Return the controllers of the BLAS libraries whose limit is, or is not, thread-local."""
+def _find_settings() -> list[_ThreadSetting]:
+    """Return the thread setting of each loaded BLAS library."""
     controllers = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [library for library in controllers if _has_local_limit(library) == is_thread_local]
+    settings = list(map(_to_setting, controllers))
+    if sys.platform == "darwin":
+        # threadpoolctl does not control Accelerate. These functions exist from macOS 15 on.
+        with suppress(OSError, AttributeError):
+            library = ctypes.CDLL(_ACCELERATE_PATH)
+            settings.append(
+                _ThreadSetting(library.BLASGetThreading, library.BLASSetThreading, True)
+            )
+    return settings
 
 
-def _has_local_limit(library: Any) -> bool:
-    is_openmp_openblas = library.internal_api == "openblas" and library.threading_layer == "openmp"
-    return bool(is_openmp_openblas or library.internal_api == "mkl")
+def _to_setting(controller: Any) -> _ThreadSetting:
+    is_openblas = controller.internal_api == "openblas"
+    if is_openblas and controller.threading_layer != "openmp":
+        # The controller's setter does nothing while another live thread has set a limit.
+        library = controller.dynlib
+        name = next(filter(partial(hasattr, library), _OPENBLAS_SETTER_NAMES))
+        return _ThreadSetting(controller.get_num_threads, getattr(library, name), False)
+    is_thread_local = is_openblas or controller.internal_api == "mkl"
+    return _ThreadSetting(controller.get_num_threads, controller.set_num_threads, is_thread_local)

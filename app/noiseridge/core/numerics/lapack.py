@@ -197,7 +197,18 @@ def _to_pointer(argument: bytes | int | np.ndarray) -> object:
 def _load_routine(name: str) -> Any:
     """Return a ctypes function for the routine `name` in scipy's LAPACK."""
     exported = LowLevelCallable.from_cython(cython_lapack, name)
+    # The last argument is `info`, which has the type of all the integers.
+    if not exported.signature.endswith(", int *)"):
+        raise RuntimeError(
+            f"scipy exports the LAPACK routine {name} as `{exported.signature}`, but noiseridge "
+            "requires 32-bit integers. Install an LP64 build of scipy, such as its wheel, and not "
+            "an ILP64 build."
+        )
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
     return ctypes.CFUNCTYPE(None)(get_pointer(exported.function, exported.signature.encode()))
+
+
+# An incompatible build then fails on import, and not in the middle of a request.
+_load_routine("dpotrf")

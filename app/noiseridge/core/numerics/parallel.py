@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 
 from noiseridge.core.costs import raise_if_cancelled, task_cancellation
-from noiseridge.core.numerics.blas_threads import limit_pool_thread
+from noiseridge.core.numerics.blas_threads import limit_libraries
 from noiseridge.system_resources import count_usable_cores
 
 # Each thread holds a block of rows, so this count also bounds the memory of a request.
@@ -74,4 +74,5 @@ def split_range(count: int, max_length: int) -> list[slice]:
 @cache
 def _get_pool(process_id: int) -> ThreadPoolExecutor:
     """Return the pool of `process_id`. A forked child inherits a pool, but not its threads."""
-    return ThreadPoolExecutor(THREAD_COUNT, "noiseridge", initializer=limit_pool_thread)
+    limit_blas = partial(limit_libraries, is_thread_local=True)
+    return ThreadPoolExecutor(THREAD_COUNT, "noiseridge", initializer=limit_blas)
