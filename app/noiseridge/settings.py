@@ -50,7 +50,10 @@ class Settings(BaseSettings):
     @field_validator("cors_origins", mode="before")
     @classmethod
     def _split_origins(cls, origins: object) -> object:
-        return origins.replace(",", " ").split() if isinstance(origins, str) else origins
+        """A browser sends its origin in lower case and with no trailing slash."""
+        if not isinstance(origins, str):
+            return origins
+        return [origin.rstrip("/") for origin in origins.lower().replace(",", " ").split()]
 
     @field_validator("models", mode="before")
     @classmethod

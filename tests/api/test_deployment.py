@@ -23,6 +23,15 @@ def test_preflight_allows_compression_and_credentials():
     assert response.headers["access-control-allow-headers"] == names
 
 
+@pytest.mark.parametrize("setting", ["https://app.example", "https://App.example/"])
+def test_internal_error_has_cors_header(setting, monkeypatch):
+    monkeypatch.setattr("noiseridge.api.routes.parse_request", lambda *_: 1 / 0)
+    origin = "https://app.example"
+    response = get_client(cors_origins=setting).http.post("/v1/ridge", headers={"Origin": origin})
+    assert_problem(response, 500)
+    assert response.headers["access-control-allow-origin"] == origin
+
+
 @pytest.mark.parametrize(("length", "status", "will_close"), [(10**9, 413, True), (2, 422, False)])
 def test_response_before_100_continue_closes_the_connection(server, length, status, will_close):
     head = "POST /v1/ridge HTTP/1.1\r\nHost: test\r\nExpect: 100-Continue\r\n"

@@ -15,6 +15,12 @@ def test_published_spec_is_current():
     assert get_client().http.get("/openapi.json").json() == SPEC, "Run `make openapi`."
 
 
+def test_sections_start_with_equivalence_and_end_with_served_models():
+    tags = [tag["name"] for tag in SPEC["tags"]]
+    assert (tags[0], tags[-1]) == ("equivalence", "models")
+    assert {route["tags"][0] for route in ROUTES.values()} == set(tags)
+
+
 def test_every_schema_and_field_has_description():
     for name, schema in SCHEMAS.items():
         assert schema.get("description"), name

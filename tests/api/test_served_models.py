@@ -5,10 +5,14 @@ import json
 
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from sklearn.linear_model import LinearRegression
 
 import noiseridge
+from noiseridge.api.app import create_app
+from noiseridge.api.metrics import Metrics
 from noiseridge.cli import main
+from noiseridge.settings import Settings
 from tests.reference import assert_close
 from tests.service import EXAMPLE_MODEL, assert_problem, get_client, read_json, run_server
 
@@ -51,6 +55,11 @@ def test_unknown_name_is_not_found_and_model_field_is_rejected():
     assert '"absent"' in problem["detail"]
     response = client.send_json("models/example/predict", [[1, 0]], model=EXAMPLE_MODEL)
     assert assert_problem(response)["code"] == "unknown_field"
+
+
+def test_server_without_models_names_the_flag():
+    http = TestClient(create_app(Settings(), Metrics()))
+    assert "--model" in assert_problem(http.post("/v1/models/houses/predict"), 404)["detail"]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,16 @@ def test_file_has_security_policy_and_host_independent_media_type(url, media_typ
         assert "default-src 'self'" in response.headers["Content-Security-Policy"]
 
 
+def test_browser_must_revalidate_every_file():
+    http = get_client().http
+    for url in ("/", "/scripts/main.js", "/vendor/swagger-ui.css"):
+        response = http.get(url)
+        revalidated = http.get(url, headers={"If-None-Match": response.headers["ETag"]})
+        assert revalidated.status_code == 304
+        assert response.headers["Cache-Control"] == "no-cache"
+        assert revalidated.headers["Cache-Control"] == "no-cache"
+
+
 def test_every_demo_asset_is_served():
     for path in DEMO_DIRECTORY.glob("*/**/*.*"):
         url = f"/{path.relative_to(DEMO_DIRECTORY).as_posix()}"

@@ -15,7 +15,7 @@ from noiseridge.api.admission import AdmissionController
 from noiseridge.api.expect_continue import ExpectContinueMiddleware
 from noiseridge.api.metrics import METRICS_MEDIA_TYPE, Metrics
 from noiseridge.api.models import add_model_routes
-from noiseridge.api.openapi import add_schemas
+from noiseridge.api.openapi import TAGS, add_schemas
 from noiseridge.api.problems import handle_http_exception, handle_refusal
 from noiseridge.api.request_logging import UNMATCHED_ROUTE, RequestLoggingMiddleware
 from noiseridge.api.routes import add_operation_routes
@@ -46,14 +46,15 @@ def create_app(
         version=version("noiseridge"),
         description=_DESCRIPTION,
         license_info={"name": "MIT", "identifier": "MIT"},
+        openapi_tags=TAGS,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     admission = AdmissionController(settings)
-    add_model_routes(app.router, admission, models)
     add_operation_routes(app.router, admission)
+    add_model_routes(app.router, admission, models)
 
     @app.get("/healthz", operation_id="health", tags=["service"], response_class=PlainTextResponse)
     async def check_health() -> str:
@@ -68,6 +69,9 @@ def create_app(
     add_static_routes(app)
     app.add_exception_handler(Refusal, handle_refusal)
     app.add_exception_handler(HTTPException, handle_http_exception)
+    route_labels = [UNMATCHED_ROUTE, *(getattr(route, "path", "") for route in app.routes)]
+    app.add_middleware(RequestLoggingMiddleware, metrics, route_labels)
+    # A later middleware wraps the earlier ones, so CORS also applies to their 500 response.
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -76,8 +80,6 @@ def create_app(
             allow_headers=["*"],  # Content-Encoding, and any credential that a proxy requires.
             expose_headers=["Retry-After", "Server-Timing", "Noiseridge-Notes"],
         )
-    route_labels = [UNMATCHED_ROUTE, *(getattr(route, "path", "") for route in app.routes)]
-    app.add_middleware(RequestLoggingMiddleware, metrics, route_labels)
     app.add_middleware(ExpectContinueMiddleware)
     add_schemas(app)
     return app

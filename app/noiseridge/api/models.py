@@ -14,6 +14,11 @@ from noiseridge.operations.schemas.stored_model import Model
 from noiseridge.operations.serialization import JSON
 from noiseridge.refusals import quote_text
 
+_NO_MODELS_HINT = (
+    "This server has no models. Start it with `--model NAME=PATH`, or send the model to "
+    "`/v1/predict`."
+)
+
 
 def add_model_routes(
     router: APIRouter, admission: AdmissionController, models: Mapping[str, Model]
@@ -43,8 +48,8 @@ def _make_endpoint(
     async def handle_post(request: Request) -> Response:
         name = request.path_params["name"]
         if name not in routes:
-            message = f"No model is named {quote_text(name)}. `GET /v1/models` lists the names."
-            raise NotFoundError("unknown_model", message)
+            hint = "`GET /v1/models` lists the names." if routes else _NO_MODELS_HINT
+            raise NotFoundError("unknown_model", f"No model is named {quote_text(name)}. {hint}")
         return await handle_request(request, routes[name], admission)
 
     return handle_post

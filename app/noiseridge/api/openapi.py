@@ -138,6 +138,15 @@ def _list_routes(operations: Iterable[Operation]) -> list[OperationRoute]:
 
 ROUTES = _list_routes(OPERATIONS.values())
 SERVED_ROUTES = _list_routes([SERVED_OPERATION])
+# /docs shows its sections in this order.
+TAGS = [
+    *({"name": name} for name in OPERATIONS),
+    {
+        "name": "models",
+        "description": "Only for a server that was started with `--model NAME=PATH`. On any other "
+        "the list is empty and every name gives 404: send the model to `predict` instead.",
+    },
+]
 
 
 def add_schemas(app: FastAPI) -> None:

@@ -39,6 +39,8 @@ class _StaticAssets(StaticFiles):
         response = super().file_response(full_path, stat_result, scope, status_code)
         response.headers["Content-Type"] = media_type
         response.headers["Content-Security-Policy"] = _CONTENT_SECURITY_POLICY
+        # Without revalidation, a browser could mix the scripts of two versions after an upgrade.
+        response.headers["Cache-Control"] = "no-cache"
         return response
 
 
