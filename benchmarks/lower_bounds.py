@@ -10,6 +10,7 @@ from benchmarks.harness import CORE_COUNT, measure_requests, run_server
 from benchmarks.payloads import Request, encode_table
 from benchmarks.report import format_milliseconds, format_shape, print_heading, print_row
 from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.data.reduction import reduce_dataset
 from noiseridge.core.numerics.blas_threads import single_threaded_blas
 
@@ -27,7 +28,7 @@ def run_lower_bounds():
 
 def _compare_with_gram_product(shape):
     x = np.random.default_rng(0).normal(size=shape)
-    dataset = Dataset.from_arrays(Rows(x, x[:, :1] ** 2))
+    dataset = Dataset.from_arrays(Rows(DenseMatrix(x), x[:, :1] ** 2))
     with single_threaded_blas():
         seconds = min(timeit.repeat(lambda: reduce_dataset(dataset), number=1, repeat=7))
     with threadpool_limits(CORE_COUNT):

@@ -72,7 +72,7 @@ class Columns:
 
     @property
     def has_many_levels(self) -> bool:
-        """Whether the rows are much cheaper to process as a CodedMatrix than as indicators."""
+        """Whether the rows are much cheaper to process as codes than as dense indicators."""
         return len(self.features) >= max(2 * len(self.inputs), _MIN_CODED_FEATURE_COUNT)
 
     def get_feature_names(self, column: str) -> list[str]:
@@ -123,7 +123,7 @@ class Source:
 
     @property
     def is_sparse(self) -> bool:
-        return self.dataset is not None and self.dataset.sparse_block is not None
+        return self.dataset is not None and self.dataset.is_sparse
 
     @property
     def folds(self) -> list[Summary]:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from noiseridge.core.data.coded_factor import compute_coded_factor
-from noiseridge.core.data.coded_matrix import CodedMatrix
+from noiseridge.core.data.split_matrix import SplitMatrix
 from tests.reference import assert_close
 from tests.service import call_library, get_parameters
 
@@ -93,10 +93,12 @@ def test_glm_ridge_equals_that_of_dense_indicators(target, scaling):
 def test_factor_reproduces_the_weighted_gram_matrix(seed):
     rng = np.random.default_rng(seed)
     codes = np.column_stack([rng.integers(-1, count, 300) for count in (4, 20, 9)]).astype(np.int32)
-    x = CodedMatrix(rng.normal(size=(300, 2)), codes, [slice(1, 5), slice(5, 25), slice(26, 35)])
+    x = SplitMatrix.from_codes(
+        rng.normal(size=(300, 2)), codes, [slice(1, 5), slice(5, 25), slice(26, 35)]
+    )
     y, weights, shift = rng.normal(size=(300, 1)), rng.random(300), rng.integers(0, 2, 36) * 1.0
     factor = compute_coded_factor(x, y, weights, shift)
-    matrix = np.column_stack([np.ones(300), np.hstack([x.toarray(), y]) - shift])
+    matrix = np.column_stack([np.ones(300), np.hstack([x.to_dense(), y]) - shift])
     assert not factor[1:, 0].any()
     assert_close(factor.T @ factor, matrix.T * weights @ matrix, 1e-14)
-    assert_close(x @ shift[:-1], x.toarray() @ shift[:-1], 1e-14)
+    assert_close(x @ shift[:-1], x.to_dense() @ shift[:-1], 1e-14)

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 import noiseridge
 from noiseridge.core.costs import Budget, BudgetExceededError, active_budget
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.glm.families import FAMILIES
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.training import Regularization, fit_model
@@ -200,7 +201,7 @@ def test_default_alpha_counts_exposure():
 
 
 def test_memory_estimate_counts_the_probabilities_of_every_class():
-    rows = Rows(np.arange(20_000.0)[:, None], np.arange(20_000.0)[:, None] % 1000)
+    rows = Rows(DenseMatrix(np.arange(20_000.0)[:, None]), np.arange(20_000.0)[:, None] % 1000)
     problem = GlmProblem.from_rows(rows, FAMILIES["binomial"], "standardize", True)
     with active_budget.set(Budget(memory_bytes=200e6)), pytest.raises(BudgetExceededError) as error:
         fit_model(problem, 1000, Regularization(1, None, 0.01))

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 import noiseridge
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.data.summary import summarize_rows
 from noiseridge.core.linear.fit import fit_linear_model
 from noiseridge.core.noise import Additive, Dropout, Multiplicative, NoiseSequence
@@ -55,7 +56,7 @@ def test_sequence_moments_match_sample_moments(kinds):
 
 
 def test_custom_kind_with_moments_and_sampler_is_calibrated():
-    rows, noise = Rows(X, Y[:, None]), Skewed(np.full(3, 4.0))
+    rows, noise = Rows(DenseMatrix(X), Y[:, None]), Skewed(np.full(3, 4.0))
     design = Design.from_summary(summarize_rows(rows), "none", True)
     closed_form_fit = fit_linear_model(design, noise.compute_penalty(design))
     assert_close(closed_form_fit.coefficients, fit_normal_equations(X, Y, 40 * 16 * np.eye(3))[1:])

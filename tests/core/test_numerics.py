@@ -10,6 +10,7 @@ import pytest
 import noiseridge
 from noiseridge.core.data import factor
 from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.data.summary import merge_summaries, summarize_rows
 from noiseridge.core.numerics import accurate_svd, lapack, triangular
 from noiseridge.core.numerics.linalg import compute_gram, decompose_symmetric, multiply_matrices
@@ -94,7 +95,7 @@ def test_multi_target_summary_preserves_sufficient_statistics(row_count, feature
     x = make_regression(row_count, feature_count)[0]
     y = x @ RNG.normal(size=(feature_count, 5)) + noise * RNG.normal(size=(row_count, 5))
     summaries = [
-        summarize_rows(Rows(x[row_slice], y[row_slice]))
+        summarize_rows(Rows(DenseMatrix(x[row_slice]), y[row_slice]))
         for row_slice in (slice(row_count // 3), slice(row_count // 3, None))
     ]
     centered_factor = merge_summaries(summaries).centered_factor
@@ -115,7 +116,7 @@ def test_multi_target_summary_preserves_sufficient_statistics(row_count, feature
 def test_one_hot_features_use_gram_reduction(monkeypatch):
     x = np.hstack([RNG.normal(size=(9000, 3)), np.eye(12)[RNG.integers(11, size=9000)]])
     monkeypatch.delattr(factor, "factorize_householder")
-    summary = summarize_rows(Rows(x, RNG.normal(size=(9000, 1))), [slice(3, 15)])
+    summary = summarize_rows(Rows(DenseMatrix(x), RNG.normal(size=(9000, 1))), [slice(3, 15)])
     centered_factor = summary.centered_factor[:, :15]
     assert_close(centered_factor.T @ centered_factor, np.cov(x.T, bias=True) * 9000, 1e-12)
 
@@ -133,9 +134,9 @@ def test_normal_equations_are_accurate_on_nearly_square_data(shape, alpha):
 def test_chunks_do_not_depend_on_block_size(monkeypatch):
     x, y = make_regression(100, 2)
     monkeypatch.setattr("noiseridge.core.data.dataset.compute_block_row_count", lambda _: 7)
-    chunks = list(Dataset.from_arrays(Rows(x, y[:, None])).iter_chunks(30))
+    chunks = list(Dataset.from_arrays(Rows(DenseMatrix(x), y[:, None])).iter_chunks(30))
     assert list(map(len, chunks)) == [30, 30, 30, 10]
-    assert (np.vstack([chunk.x for chunk in chunks]) == x).all()
+    assert (np.vstack([chunk.x.to_dense() for chunk in chunks]) == x).all()
     assert_close(
         noiseridge.ridge(x, y, penalty={"alpha": 1}).ridge.coefficients,
         fit_normal_equations(x, y, np.eye(2))[1:],

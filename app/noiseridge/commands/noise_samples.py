@@ -28,7 +28,7 @@ def read_empirical_noise(path: Path, noise: Any, decimal: str | None) -> dict[st
         if not names:
             raise InvalidInputError("no_features", "The file has no numeric column.")
         source = read_source([InputPartition(path)], replace(read_options, features=names), False)
-        samples = source.require_dataset("The noise").load_all_rows().training.x
+        samples = source.require_dataset("The noise").load_all_rows().training.x.to_dense()
     except Refusal as refusal:
         # The flags that the refusal refers to apply to the training files.
         message = f"In --noise-samples {path}: {refusal}"

@@ -1,11 +1,12 @@
 """Fitted generalized linear models, and their predictions."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from scipy.special import log_expit, softmax
 
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.glm.families import Family
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 
@@ -29,8 +30,8 @@ class LinearModel:
     coefficients: Matrix
     link: MulticlassLink | None = None
 
-    def compute_predictors(self, x: Any) -> Matrix:
-        """Return the predictors of dense or sparse `x`, with shape (row_count, fit_count)."""
+    def compute_predictors(self, x: Matrix | FeatureMatrix) -> Matrix:
+        """Return the predictors of `x`, with shape (row_count, fit_count)."""
         predictors: Matrix = x @ self.coefficients.T + self.intercepts
         return predictors
 

@@ -154,7 +154,7 @@ def _load_measurements(
     has_labels = bool(source.columns.labels or options.positive_label)
     if options.can_reduce_while_reading() and not has_labels:
         return source.dataset, []
-    dataset = source.require_dataset("This correction").to_dense()
+    dataset = source.require_dataset("This correction")
     if options.family == "gaussian" and not has_labels:
         return dataset, []
     data = load_glm_data(dataset, source.columns, options.family, options.positive_label)
@@ -201,7 +201,8 @@ def _find_binary_features(dataset: Dataset, candidates: Mapping[str, Sequence[in
     for load_block in dataset.iter_loaders():
         x = load_block().training.x
         for name in list(values):
-            block_values = x[:, candidates[name]]
+            is_candidate = np.isin(np.arange(x.shape[1]), candidates[name])
+            block_values = x.select_features(is_candidate).to_dense()
             values[name] = np.union1d(values[name], block_values[~np.isnan(block_values)])
             if len(values[name]) > 2:
                 del values[name]

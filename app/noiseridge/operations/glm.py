@@ -1,6 +1,6 @@
 """The `glm` operation: logistic and Poisson regression under added noise."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -156,7 +156,8 @@ def _load_data(source: Source, options: GlmOptions) -> GlmData:
     check_square_matrix_limit(
         dataset.feature_count, "`glm`", "Send fewer features, or use `train`."
     )
-    return load_glm_data(dataset.to_dense(), source.columns, options.family, options.positive_label)
+    data = load_glm_data(dataset, source.columns, options.family, options.positive_label)
+    return replace(data, training=data.training.to_dense())
 
 
 @dataclass(frozen=True)

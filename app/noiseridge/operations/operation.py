@@ -161,9 +161,9 @@ def _apply_row_arrays(source: Source, row_arrays: Mapping[str, Any]) -> Source:
     """Return the rows of a svmlight file with `row_arrays`, which are fields of `Data`."""
     if not row_arrays:
         return source
-    if source.dataset is None or source.dataset.sparse_block is None:
+    if source.dataset is None or not source.is_sparse:
         name = next(iter(row_arrays))
         message = f"`{name}` can be an array only for a svmlight file. Name a column of the file."
         raise InvalidInputError("invalid_request", message, f"/{name}", options=(name,))
-    rows = source.dataset.sparse_block.training
+    rows = source.dataset.load_all_rows().training
     return Data.model_construct(**row_arrays).build_source(rows.x, rows.y[:, 0], source.columns)

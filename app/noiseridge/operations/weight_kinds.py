@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from noiseridge.core.data.dataset import Dataset
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.validation.counts import is_proportion_or_rate, load_targets
 from noiseridge.core.validation.duplicates import (
@@ -59,7 +60,7 @@ def _is_frequency_table(dataset: Dataset, y: Matrix, weights: Vector) -> bool:
     """
     if (weights % 1).any() or (weights == weights[0]).all():
         return False
-    _, outcomes = np.unique_inverse(hash_rows(y))
+    _, outcomes = np.unique_inverse(hash_rows(DenseMatrix(y)))
     if not _is_half_repeated(outcomes):
         return False
     _, cells = np.unique_inverse(hash_features(dataset))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.imputation.estimation import fit_imputer, get_sample_size
 from noiseridge.source import Columns
 from noiseridge.tables.columns.statistics import ColumnStatistics
@@ -46,7 +47,7 @@ class RowSampler:
             rows = encoder.encode_block(block, slice(None), offset).training
             indices = offset + np.arange(len(rows))
             rows = rows[indices * _GOLDEN_RATIO % 1 < self.fraction]
-            samples.append(replace(rows, x=rows.x.numbers) if self.columns.categories else rows)
+            samples.append(replace(rows, x=DenseMatrix(rows.x.numbers)))
             offset += len(indices)
         return samples
 
@@ -62,7 +63,7 @@ def add_imputer(
         return columns  # The fit rejects such a column by name.
     sample = Rows.from_chunks([rows for partition in samples for rows in partition])
     imputer = fit_imputer(
-        sample.x,
+        sample.x.numbers,
         np.ones(len(sample)) if sample.weights is None else sample.weights,
         np.array(list(columns.fills.values())),
         totals.minimums[numeric],

@@ -96,8 +96,7 @@ class ReadPlan:
     def reduce_partition(self, columns: Columns, partition: InputPartition) -> Reduction:
         """Return the summary of the rows of `partition`, encoded as `columns` describes."""
         one_hot_slices = columns.get_one_hot_slices()
-        iter_loaders = iter_coded_block_loaders if columns.has_many_levels else iter_block_loaders
-        loaders = iter_loaders([self.open_reader(partition)], columns)
+        loaders = iter_block_loaders([self.open_reader(partition)], columns)
         return merge_reductions(
             map_in_parallel(lambda load: reduce_block(one_hot_slices, None, load()), loaders)
         )
@@ -178,27 +177,15 @@ def iter_block_loaders(
     readers: Iterable[TableReader], columns: Columns
 ) -> Iterator[Callable[[], Block]]:
     """Yield, in row order, functions that each return one encoded block of the `readers`."""
+    min_row_count = 0
     # The limit depends on the encoded width, because indicators need far more memory than labels.
     max_row_count = compute_block_row_count(len(columns.features) + len(columns.targets))
-    if not columns.categories:
+    if columns.has_many_levels:
+        # Parsed blocks are joined, since the summary of a block has a row for each level.
+        min_row_count = compute_coded_block_row_count(len(columns.inputs) + len(columns.targets))
+        max_row_count = min_row_count
+    elif not columns.categories:
         max_row_count *= 2  # Encoding does not widen these blocks, so split only oversized ones.
-    training_row_offset = 0
-    for reader in readers:
-        encoder = reader.create_encoder(columns)
-        for block in reader.iter_parsed_blocks():
-            for row_slice in split_range(len(block.values), max_row_count):
-                yield partial(encoder.encode_block, block, row_slice, training_row_offset)
-                training_row_offset += int(np.count_nonzero(block.is_training[row_slice]))
-
-
-def iter_coded_block_loaders(
-    readers: Iterable[TableReader], columns: Columns
-) -> Iterator[Callable[[], Block]]:
-    """Yield loaders as `iter_block_loaders` does, of blocks whose features are a CodedMatrix.
-
-    Parsed blocks are joined, since the summary of a block has a row and a column for each level.
-    """
-    min_row_count = compute_coded_block_row_count(len(columns.inputs) + len(columns.targets))
     loaders: list[Callable[[], Block]] = []
     row_count = training_row_offset = 0
 
@@ -206,14 +193,15 @@ def iter_coded_block_loaders(
         return Block.from_chunks([load_block() for load_block in loaders])
 
     for reader in readers:
-        encoder = replace(reader.create_encoder(columns), is_coded=True)
+        encoder = replace(reader.create_encoder(columns), is_coded=columns.has_many_levels)
         for block in reader.iter_parsed_blocks():
-            loaders.append(partial(encoder.encode_block, block, slice(None), training_row_offset))
-            training_row_offset += int(np.count_nonzero(block.is_training))
-            row_count += len(block.values)
-            if row_count >= min_row_count:
-                yield partial(load_joined_block, loaders)
-                loaders, row_count = [], 0
+            for rows in split_range(len(block.values), max_row_count):
+                loaders.append(partial(encoder.encode_block, block, rows, training_row_offset))
+                training_row_offset += int(np.count_nonzero(block.is_training[rows]))
+                row_count += rows.stop - rows.start
+                if row_count >= min_row_count:
+                    yield partial(load_joined_block, loaders)
+                    loaders, row_count = [], 0
     if loaders:
         yield partial(load_joined_block, loaders)
 

@@ -22,8 +22,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from noiseridge.core.data.dataset import BlockLoader, CodedBlocks, Dataset, Rows
+from noiseridge.core.data.dataset import BlockLoader, Dataset, Rows
 from noiseridge.core.data.reduction import Reduction, merge_reductions
+from noiseridge.core.data.split_matrix import SplitMatrix
 from noiseridge.refusals import InvalidInputError, Refusal
 from noiseridge.source import Columns, Source
 from noiseridge.tables.columns import notes
@@ -45,7 +46,6 @@ from noiseridge.tables.partitions import (
     ReadPlan,
     ScannedFiles,
     iter_block_loaders,
-    iter_coded_block_loaders,
     prefix_errors,
 )
 from noiseridge.tables.read_options import ReadOptions
@@ -228,19 +228,15 @@ def _build_dataset(
     def iter_loaders() -> Iterator[BlockLoader]:
         return iter_block_loaders(map(scan.open_reader, partitions), columns)
 
-    def iter_coded_loaders() -> Iterator[BlockLoader]:
-        return iter_coded_block_loaders(map(scan.open_reader, partitions), columns)
-
-    coded_blocks = CodedBlocks(iter_coded_loaders, len(columns.inputs))
     return Dataset(
         row_count=scan.statistics.training_row_count,
         feature_count=len(columns.features),
+        stored_column_count=len(columns.inputs if columns.has_many_levels else columns.features),
         # Without a target, as in an SVD, the encoder supplies one column of zeros.
         target_count=max(len(columns.targets), 1),
         iter_loaders=iter_loaders,
         group_count=len(columns.groups),
         one_hot_slices=columns.get_one_hot_slices(),
-        coded_blocks=coded_blocks if columns.has_many_levels else None,
     )
 
 
@@ -275,7 +271,9 @@ def _build_sparse_source(
         raise InvalidInputError("unknown_column", message)
     first_index = rows.resolve_first_index(read_options.first_index)
     names = [f"x{index}" for index in range(first_index, rows.x.shape[1])]
-    dataset = Dataset.from_arrays(Rows(rows.x[:, first_index:], rows.y[:, None]))
+    dataset = Dataset.from_arrays(
+        Rows(SplitMatrix.from_csr(rows.x[:, first_index:]), rows.y[:, None])
+    )
     is_assumed = read_options.first_index is None and not rows.has_index_zero
     columns = Columns(
         names, read_options.targets[:1], first_index=first_index, first_index_assumed=is_assumed

@@ -1,4 +1,4 @@
-"""The factor of a Summary, computed from a CodedMatrix without expanding its indicators.
+"""The factor of a Summary, computed without expanding the indicators of coded categories.
 
 This is a block QR factorization of M = sqrt(weights) * [1, features, targets] in three steps:
 
@@ -11,13 +11,12 @@ This is a block QR factorization of M = sqrt(weights) * [1, features, targets] i
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.factor import center_by_reflection, compute_factor
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 
@@ -39,9 +38,8 @@ class _Strata:
 
     @staticmethod
     def from_codes(codes: Indices, row_weights: Vector) -> _Strata:
-        """Return a stratum for each distinct code, including -1."""
-        is_present = np.bincount(codes + 1) > 0
-        indices = (np.cumsum(is_present) - 1)[codes + 1]
+        """Return a stratum for each distinct one of the nonnegative `codes`."""
+        indices = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
         weights = np.bincount(indices, row_weights)
         elements = row_weights / weights[indices], indices, np.arange(len(codes) + 1)
         return _Strata(indices, weights, sparse.csc_array(elements, (len(weights), len(codes))))
@@ -73,30 +71,35 @@ class _IndicatorFactor:
 
 
 def compute_coded_factor(
-    x: CodedMatrix, y: Matrix, weights: Vector, shift: Vector
+    x: FeatureMatrix, y: Matrix, weights: Vector, shift: Vector
 ) -> Matrix | None:
     """Return the factor of M, whose features and targets are [`x` `y`] minus `shift`.
 
-    Return None if the indicators are too ill-conditioned, as under extremely unequal weights.
+    Return None if the indicators are too ill-conditioned, as under extremely unequal weights, or
+    if one of them has several nonzero values.
     """
     feature_count = x.shape[1]
-    largest = int(np.argmax([part.stop - part.start for part in x.indicator_slices]))
-    strata = _Strata.from_codes(x.codes[:, largest], weights)
-    is_dense = np.r_[x.is_numeric, np.ones(y.shape[1], bool)]
+    is_dense = np.r_[x.is_dense, np.ones(y.shape[1], bool)]
+    scales = np.r_[x.compute_ranges()[1], np.zeros(y.shape[1])]
+    scales[is_dense | (scales == 0)] = 1
+    x, shift = x.divide_columns(scales[:feature_count]), shift / scales
+    largest = max(x.indicator_slices, key=lambda part: part.stop - part.start)
     is_other = ~is_dense
-    is_other[x.indicator_slices[largest]] = False
-
-    other_codes = x.codes.copy()
-    other_codes[:, largest] = -1
-    others: Any = CodedMatrix(x.numbers, other_codes, x.indicator_slices).build_indicators()
-    indicators = _factorize_indicators(others[:, np.flatnonzero(is_other)], strata, weights)
+    is_other[largest] = False
+    all_indicators = x.select_features(~x.is_dense).to_sparse()
+    if (all_indicators.data != 1).any():
+        return None
+    level_numbers = np.cumsum(~is_dense) * ~is_other
+    codes = all_indicators @ level_numbers[~is_dense]
+    strata = _Strata.from_codes(codes.astype(np.intp), weights)
+    indicators = _factorize_indicators(all_indicators[:, is_other[~is_dense]], strata, weights)
     if indicators is None:
         return None
     residuals = np.hstack([x.numbers, y]) - shift[is_dense]
     dense_means, projections = _project_out(residuals, strata, indicators, weights)
 
     means = np.zeros((len(strata.weights), len(shift)))
-    means[:, :feature_count] = x[strata.find_representatives()].toarray()
+    means[:, :feature_count] = x[strata.find_representatives()].to_dense()
     means[:, is_other] = indicators.means
     means -= shift
     means[:, is_dense] = dense_means
@@ -109,11 +112,12 @@ def compute_coded_factor(
     body = factor[stratum_count:, 1:]
     body[:rank, is_other] = indicators.factor
     body[:, is_dense] = np.vstack([projections, within])
+    factor[:, 1:] *= scales
     return center_by_reflection(factor)
 
 
 def _factorize_indicators(
-    indicators: Any, strata: _Strata, weights: Vector
+    indicators: sparse.csr_array, strata: _Strata, weights: Vector
 ) -> _IndicatorFactor | None:
     """Return the factorization of the sparse `indicators`, or None if their rank is not certain."""
     means = (strata.averaging @ indicators).toarray()

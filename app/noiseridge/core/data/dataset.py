@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
-from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
+from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 
 _TYPICAL_BLOCK_ELEMENT_COUNT = 2**20  # 8 MiB of float64.
@@ -20,14 +19,17 @@ _LARGE_BLOCK_ELEMENT_COUNT = 2**23  # 64 MiB of float64.
 class Rows:
     """The features `x` (n, p), targets `y` (n, target_count), `weights` (n,) and `groups` (n,).
 
-    `groups` holds each row's index into the sorted group labels. `x` is dense, except that
-    `Dataset.load_all_rows` may return a sparse matrix, and `Dataset.to_coded` a CodedMatrix.
+    `groups` holds each row's index into the sorted group labels.
     """
 
-    x: Any
+    x: FeatureMatrix
     y: Matrix
     weights: Vector | None = None
     groups: Indices | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.x, np.ndarray):
+            object.__setattr__(self, "x", DenseMatrix(self.x))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -43,20 +45,18 @@ class Rows:
         return self.y[:, 0]
 
     def to_dense(self) -> Rows:
-        """Return these rows with a coded or sparse `x` expanded."""
-        return self if isinstance(self.x, np.ndarray) else replace(self, x=self.x.toarray())
+        """Return these rows with every feature stored densely."""
+        return replace(self, x=DenseMatrix(self.x.to_dense()))
 
     @staticmethod
     def from_chunks(chunks: Sequence[Rows]) -> Rows:
-        """Return the concatenation of one or more dense or coded `chunks`."""
+        """Return the concatenation of one or more `chunks`."""
         if len(chunks) == 1:
             return chunks[0]
-        is_coded = isinstance(chunks[0].x, CodedMatrix)
-        concatenate: Any = CodedMatrix.from_chunks if is_coded else np.concatenate
         weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
         groups = [chunk.groups for chunk in chunks if chunk.groups is not None]
         return Rows(
-            x=concatenate([chunk.x for chunk in chunks]),
+            x=chunks[0].x.append_rows([chunk.x for chunk in chunks[1:]]),
             y=np.concatenate([chunk.y for chunk in chunks]),
             weights=np.concatenate(weights) if weights else None,
             groups=np.concatenate(groups) if groups else None,
@@ -103,14 +103,6 @@ class Block:
 
 
 type BlockLoader = Callable[[], Block]
-type LoaderSource = Callable[[], Iterable[BlockLoader]]
-
-
-class CodedBlocks(NamedTuple):
-    """A dataset's blocks with each `x` as a CodedMatrix, which stores `column_count` columns."""
-
-    iter_loaders: LoaderSource
-    column_count: int
 
 
 def compute_split_masks(
@@ -146,20 +138,19 @@ class Dataset:
     """A source of blocks. `iter_loaders` yields one function per block, to run on any thread.
 
     `row_count` and `group_count` count the training rows and their groups, if any. Each of
-    `one_hot_slices` selects features that sum to 1 in every training row. For sparse input,
-    `sparse_block` holds all rows, while the loaders still return dense blocks. Data with many
-    category levels also has `coded_blocks`, which the loaders return if `is_coded`.
+    `one_hot_slices` selects features that sum to 1 in every training row. A row stores about
+    `stored_column_count` elements for its features. If that is far below `feature_count`, only a
+    chunk of a block may be made dense. `is_sparse` says that the input was a sparse matrix.
     """
 
     row_count: int
     feature_count: int
+    stored_column_count: int
     target_count: int
-    iter_loaders: LoaderSource
+    iter_loaders: Callable[[], Iterable[BlockLoader]]
     group_count: int = 0
     one_hot_slices: Sequence[slice] = ()
-    sparse_block: Block | None = None
-    coded_blocks: CodedBlocks | None = None
-    is_coded: bool = False
+    is_sparse: bool = False
 
     @staticmethod
     def from_arrays(rows: Rows, holdout: Mask | None = None) -> Dataset:
@@ -169,7 +160,7 @@ class Dataset:
         feature_count, target_count = rows.x.shape[1], rows.y.shape[1]
 
         def load_block(row_slice: slice, training_offset: int) -> Block:
-            chunk = rows[row_slice].to_dense()
+            chunk = rows if row_slice == slice(0, len(rows)) else rows[row_slice]
             return Block.from_masks(
                 chunk, training_mask[row_slice], holdout_mask[row_slice], training_offset
             )
@@ -181,31 +172,33 @@ class Dataset:
                 yield partial(load_block, row_slice, training_offset)
                 training_offset += int(np.count_nonzero(training_mask[row_slice]))
 
-        sparse_block = None
-        if is_sparse(rows.x):
-            sparse_block = Block.from_masks(rows, training_mask, holdout_mask)
         group_count = 0
         if rows.groups is not None:
             group_count = int(rows.groups[training_mask].max(initial=-1)) + 1
         return Dataset(
             row_count=int(training_mask.sum()),
             feature_count=feature_count,
+            stored_column_count=feature_count,
             target_count=target_count,
             iter_loaders=iter_loaders,
             group_count=group_count,
-            sparse_block=sparse_block,
+            is_sparse=not isinstance(rows.x, DenseMatrix),
         )
-
-    @property
-    def stored_column_count(self) -> int:
-        """The number of columns that a block of `to_coded` stores for the features."""
-        return self.coded_blocks.column_count if self.coded_blocks else self.feature_count
 
     def transform_rows(self, transform: Callable[[Rows], Rows], feature_count: int) -> Dataset:
         """Return a dataset of `feature_count` features that applies `transform` on loading."""
-        iter_loaders = partial(_iter_transformed_loaders, self.iter_loaders, transform)
-        return Dataset(
-            self.row_count, feature_count, self.target_count, iter_loaders, self.group_count
+
+        def load_transformed(load_block: BlockLoader) -> Block:
+            block = load_block()
+            return replace(
+                block, training=transform(block.training), held_out=transform(block.held_out)
+            )
+
+        def iter_loaders() -> Iterator[BlockLoader]:
+            return (partial(load_transformed, loader) for loader in self.iter_loaders())
+
+        return replace(
+            self, feature_count=feature_count, iter_loaders=iter_loaders, one_hot_slices=()
         )
 
     def filter_rows(self, select: Callable[[Rows], Mask]) -> Dataset:
@@ -213,23 +206,8 @@ class Dataset:
 
         Its row counts and offsets remain those of this dataset.
         """
-
-        def filter_loaders(iter_loaders: LoaderSource) -> LoaderSource:
-            return partial(_iter_transformed_loaders, iter_loaders, lambda rows: rows[select(rows)])
-
-        coded = self.coded_blocks
-        coded = coded and CodedBlocks(filter_loaders(coded.iter_loaders), coded.column_count)
-        return replace(self, iter_loaders=filter_loaders(self.iter_loaders), coded_blocks=coded)
-
-    def to_dense(self) -> Dataset:
-        """Return the same dataset, except that `load_all_rows` returns dense rows."""
-        return replace(self, sparse_block=None)
-
-    def to_coded(self) -> Dataset:
-        """Return the same dataset, whose blocks hold a CodedMatrix if it has `coded_blocks`."""
-        if self.coded_blocks is None:
-            return self
-        return replace(self, iter_loaders=self.coded_blocks.iter_loaders, is_coded=True)
+        filtered = self.transform_rows(lambda rows: rows[select(rows)], self.feature_count)
+        return replace(filtered, one_hot_slices=self.one_hot_slices)
 
     def map_blocks[Result](self, function: Callable[[Block], Result]) -> Iterator[Result]:
         """Yield `function(block)` for each block in order. Blocks are processed in parallel."""
@@ -263,19 +241,5 @@ class Dataset:
             yield Rows.from_chunks(buffered)
 
     def load_all_rows(self) -> Block:
-        """Return all rows as one block, for an iterative fit. Sparse input stays sparse."""
-        if self.sparse_block is not None:
-            return self.sparse_block
+        """Return all rows as one block, for an iterative fit."""
         return Block.from_chunks(list(self.map_blocks(lambda block: block)))
-
-
-def _iter_transformed_loaders(
-    iter_loaders: LoaderSource, transform: Callable[[Rows], Rows]
-) -> Iterator[BlockLoader]:
-    def load_transformed(load_block: BlockLoader) -> Block:
-        block = load_block()
-        return replace(
-            block, training=transform(block.training), held_out=transform(block.held_out)
-        )
-
-    return (partial(load_transformed, loader) for loader in iter_loaders())

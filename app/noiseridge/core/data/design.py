@@ -1,12 +1,11 @@
 """A Summary after scaling: a small least-squares problem equivalent to that of all the rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule, scale_features
 from noiseridge.core.data.summary import Summary
@@ -84,7 +83,7 @@ class Design(ScaledFeatures):
 
     def compute_regressors(self, rows: Rows) -> Matrix:
         """Return the scaled active features of `rows`, centered if there is an intercept."""
-        regressors: Matrix = rows.x
+        regressors = rows.x.to_dense()
         if self.intercept or self.centered:
             features = self.summary.feature_slice
             regressors = regressors - self.summary.shift[features]
@@ -96,34 +95,27 @@ class Design(ScaledFeatures):
         return regressors if self.active.all() else regressors[:, self.active]
 
     def make_row_projector(self, directions: Matrix) -> Callable[[Rows], Matrix]:
-        """Return a function that multiplies the regressors of dense or coded rows by `directions`.
+        """Return a function that multiplies the regressors of some rows by `directions`.
 
         `directions` has shape (active_count, k), and each result has shape (row_count, k).
         """
-        get_unscaled = cache(lambda: np.ascontiguousarray(self.to_data_units(directions)))
+        coefficients = np.ascontiguousarray(self.to_data_units(directions))
+        if not (self.intercept or self.centered):
+            return lambda rows: rows.x @ coefficients
+        features = self.summary.feature_slice
+        shift = self.summary.shift[features]
+        offsets = self.summary.offsets[features] - (0 if self.intercept else self.means)
 
         def project_rows(rows: Rows) -> Matrix:
-            if isinstance(rows.x, CodedMatrix):
-                return self._project_coded_rows(rows.x, get_unscaled())
-            transposed: Matrix = directions.T @ self.compute_regressors(rows).T
-            return transposed.T
+            # Only dense features can have a large mean, so the others are centered afterwards.
+            is_dense = rows.x.is_dense
+            centered = rows.x.shift_columns(shift * is_dense).shift_columns(offsets * is_dense)
+            product = centered @ coefficients
+            if not is_dense.all():
+                product -= np.where(is_dense, 0, shift + offsets) @ coefficients
+            return product
 
         return project_rows
-
-    def _project_coded_rows(self, x: CodedMatrix, coefficients: Matrix) -> Matrix:
-        """Return the regressors of `x` times some scaled coefficients, without expanding `x`.
-
-        `coefficients` are those after `to_data_units`, with shape (feature_count, k).
-        """
-        if not (self.intercept or self.centered):
-            return x @ coefficients
-        features, is_numeric = self.summary.feature_slice, x.is_numeric
-        # Only numeric features can have a large mean, so only they are shifted before the product.
-        shift = self.summary.shift[features]
-        product = replace(x, numbers=x.numbers - shift[is_numeric]) @ coefficients
-        offsets = np.where(is_numeric, 0, shift) + self.summary.offsets[features]
-        product -= (offsets if self.intercept else offsets - self.means) @ coefficients
-        return product
 
     def restore_means(self, regressors: Matrix) -> Matrix:
         """Return the features that noise acts on: `regressors` before the intercept's centering."""

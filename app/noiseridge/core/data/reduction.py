@@ -51,7 +51,7 @@ def reduce_dataset(dataset: Dataset, fold_indices: Indices | None = None) -> Red
     `fold_indices` has the fold of each group or, if there are no groups, of each training row.
     """
     return merge_reductions(
-        dataset.to_coded().map_blocks(partial(reduce_block, dataset.one_hot_slices, fold_indices))
+        dataset.map_blocks(partial(reduce_block, dataset.one_hot_slices, fold_indices))
     )
 
 

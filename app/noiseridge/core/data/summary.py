@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from noiseridge.core.data.coded_factor import compute_coded_factor
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.factor import compute_factor, factorize_householder, is_factor_reflected
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -81,19 +80,19 @@ class Summary:
 
 
 def summarize_rows(rows: Rows, one_hot_slices: Sequence[slice] = ()) -> Summary:
-    """Return the summary of one or more dense or coded `rows`.
+    """Return the summary of one or more `rows`.
 
     Each of `one_hot_slices` selects features that sum to 1 in every row.
     """
-    shift = _choose_shift(rows)
+    shift = choose_shift(rows)
     feature_count, target_count = rows.x.shape[1], rows.y.shape[1]
 
     def load_rows(row_slice: slice) -> Matrix:
-        return _build_weighted_matrix(rows[row_slice].to_dense(), shift)
+        return _build_weighted_matrix(rows[row_slice], shift)
 
     weights = np.ones(1) if rows.weights is None else rows.weights
     factor = None
-    if isinstance(rows.x, CodedMatrix) and len(rows) > feature_count:
+    if rows.x.indicator_slices and len(rows) > feature_count:
         with np.errstate(all="ignore"):  # `check_range` later reports the column that overflowed.
             factor = compute_coded_factor(
                 rows.x, rows.y, np.broadcast_to(weights, len(rows)), shift
@@ -145,7 +144,7 @@ class SummaryAccumulator:
         return merge_summaries(self._summaries) if self._summaries else None
 
 
-def _choose_shift(rows: Rows) -> Vector:
+def choose_shift(rows: Rows) -> Vector:
     """Return the median of each column of [X Y] over at most nine evenly spaced rows.
 
     Each value occurs in its column, so a constant column becomes exactly zero when shifted.
@@ -154,19 +153,18 @@ def _choose_shift(rows: Rows) -> Vector:
     if rows.weights is not None and rows.weights.max() > rows.weights.sum() / 2:
         # One row has most of the weight, so the weighted mean is close to it.
         sample = rows[np.argmax(rows.weights, keepdims=True)]
-    medians: Vector = np.sort(np.hstack([sample.to_dense().x, sample.y]), axis=0)[len(sample) // 2]
+    medians: Vector = np.sort(np.hstack([sample.x.to_dense(), sample.y]), axis=0)[len(sample) // 2]
     return medians
 
 
 def _build_weighted_matrix(rows: Rows, shift: Vector) -> Matrix:
     """Return sqrt(weights) * [1, X - shift, Y - shift], in the memory order of X unless narrow."""
-    row_count, feature_count = rows.x.shape
-    is_column_major = (
-        feature_count < _MIN_ROW_MAJOR_FEATURE_COUNT or rows.x.strides[0] < rows.x.strides[1]
-    )
+    x = rows.x.to_dense()
+    row_count, feature_count = x.shape
+    is_column_major = feature_count < _MIN_ROW_MAJOR_FEATURE_COUNT or x.strides[0] < x.strides[1]
     matrix = np.empty((row_count, 1 + len(shift)), order="F" if is_column_major else "C")
     matrix[:, 0] = 1
-    np.subtract(rows.x, shift[:feature_count], out=matrix[:, 1 : feature_count + 1])
+    np.subtract(x, shift[:feature_count], out=matrix[:, 1 : feature_count + 1])
     np.subtract(rows.y, shift[feature_count:], out=matrix[:, feature_count + 1 :])
     if rows.weights is not None:
         matrix *= np.sqrt(rows.weights)[:, None]

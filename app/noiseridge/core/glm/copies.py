@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.glm.hessian import ApproximateHessian
 from noiseridge.core.glm.objectives import (
     LossEvaluation,
@@ -32,7 +33,7 @@ type _Batches = Iterator[tuple[Matrix, ExpectedLoss]]
 
 @dataclass(frozen=True)
 class NoisyCopies:
-    """`copy_count` copies of each dense row of `problem`, with `noise` on the active features."""
+    """`copy_count` copies of each row of `problem`, with `noise` on the active features."""
 
     problem: GlmProblem
     noise: Noise
@@ -80,12 +81,12 @@ class NoisyCopies:
 
         def sum_chunk(rows: slice, batches: _Batches) -> Matrix:
             """Return the chunk's terms of H and V, stacked."""
-            weights = regressors.weights[rows]
+            x, weights = regressors.x[rows].to_dense(), regressors.weights[rows]
             moments = np.zeros((2, parameter_count, parameter_count))
             score_sums = np.zeros((len(weights), parameter_count))
             for errors, losses in batches:
                 noisy_rows = np.ones((*losses.loss.shape, parameter_count))
-                np.add(errors, regressors.x[rows], out=noisy_rows[..., coefficients])
+                np.add(errors, x, out=noisy_rows[..., coefficients])
                 hessian_root = noisy_rows * np.sqrt(losses.curvature * weights)[..., None]
                 weighted_residuals = (losses.residual * weights)[..., None]
                 scores = np.multiply(noisy_rows, weighted_residuals, out=noisy_rows)
@@ -118,7 +119,7 @@ class NoisyCopies:
 
         def sum_chunk(rows: slice, batches: _Batches) -> tuple[Vector, Matrix, Vector]:
             """Return each row's curvature sum and mean error, and each feature's sum of squares."""
-            curvature_sums = np.zeros(len(x[rows]))
+            curvature_sums = np.zeros(len(weights[rows]))
             error_sums, square_sums = np.zeros((2, *x[rows].shape))
             for errors, losses in batches:
                 curvature_sums += losses.curvature.sum(axis=0)
@@ -138,7 +139,7 @@ class NoisyCopies:
         if penalty.is_diagonal:
             penalty = penalty.scale_by(0).add_diagonal(sum_arrays(sums_of_squares) / copy_count)
         return ApproximateHessian(
-            x=x + np.vstack(mean_errors),
+            x=DenseMatrix(x.to_dense() + np.vstack(mean_errors)),
             weights=compute_hessian_weights(weights, curvatures, min_curvature),
             noise_penalty=penalty,
             has_intercept=problem.scaled.intercept,
@@ -153,7 +154,7 @@ class NoisyCopies:
         noiseless_predictors = problem.compute_predictors(parameters)
 
         def iter_batches(rows: slice) -> _Batches:
-            z = regressors.x[rows] + regressors.center
+            z = regressors.x[rows].to_dense() + regressors.center
             rng = make_generator(self.seed, rows.start)
             sampler = self.noise.make_sampler(z)
             for errors in iter_error_batches(sampler, self.copy_count, z.size, rng):

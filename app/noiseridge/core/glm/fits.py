@@ -128,7 +128,7 @@ def find_null_space(problem: GlmProblem, noise: Noise | None, ridge: float) -> M
     """Return the coefficient directions that change neither the predictors nor their noise.
 
     The result has orthonormal rows, with shape (nullity, active_count). It is None if there is no
-    such direction, or if the rows are sparse. A fit that is orthogonal to it has minimum norm.
+    such direction, or if it is too costly to find. A fit orthogonal to it has minimum norm.
     """
     scaled, regressors = problem.scaled, problem.regressors
     active_count = len(regressors.center)
@@ -136,7 +136,7 @@ def find_null_space(problem: GlmProblem, noise: Noise | None, ridge: float) -> M
         penalty = PenaltyMatrix.from_ridge(0, active_count)
     else:
         penalty = noise.compute_penalty(scaled).select_features(scaled.active)
-    if ridge or regressors.is_sparse or penalty.has_positive_diagonal_term:
+    if ridge or not regressors.x.is_factorizable or penalty.has_positive_diagonal_term:
         return None
     design = _build_weighted_design(problem, regressors.weights)
     matrix = design.expand_to_all_features(design.matrix.T).T

@@ -3,32 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.summary import Summary, summarize_rows
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics import lapack
-from noiseridge.core.numerics.arrays import Matrix, Vector, compute_squares, is_sparse
+from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import (
-    CACHE_ELEMENT_COUNT,
     compute_column_norms,
-    compute_gram,
-    sum_arrays,
 )
-from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 
 # This maps a gradient to a Newton step. The intercept's entry is first in both.
 type InverseHessian = Callable[[Vector], Vector]
 
 # Up to this many features, a factorization is faster than conjugate gradients.
 _MAX_FACTORIZED_FEATURE_COUNT = 256
-# It is also more robust to outliers, so sparse rows use it too if their dense form is small.
-_MAX_DENSIFIED_ELEMENT_COUNT = 2**18
 # The Hessian is singular if a pivot is at most this fraction of its column's norm.
 _MIN_RELATIVE_PIVOT = 1e-13
 # A squared Cholesky pivot below this fraction of its diagonal entry has lost half of its digits.
@@ -41,10 +35,10 @@ _MIN_CENTERED_FRACTION = 1e-12
 class ApproximateHessian:
     """The matrix Σ weights[i] [1, x[i]]' [1, x[i]], plus `noise_penalty` on the coefficients.
 
-    `x` is dense or sparse, with shape (row_count, feature_count).
+    `x` has shape (row_count, feature_count).
     """
 
-    x: Any
+    x: FeatureMatrix
     weights: Vector
     noise_penalty: PenaltyMatrix
     has_intercept: bool
@@ -74,27 +68,20 @@ class ApproximateHessian:
     def _should_factorize(self, penalty: PenaltyMatrix) -> bool:
         """Return whether to use a factorization instead of conjugate gradients."""
         row_count, feature_count = self.x.shape
-        if is_sparse(self.x):
-            is_small: bool = (
-                feature_count <= _MAX_FACTORIZED_FEATURE_COUNT
-                and row_count * feature_count <= _MAX_DENSIFIED_ELEMENT_COUNT
-            )
-            return penalty.has_positive_diagonal_term and is_small
         is_small = feature_count <= min(_MAX_FACTORIZED_FEATURE_COUNT, 2 * row_count + 64)
-        return is_small or not penalty.has_positive_diagonal_term
+        return self.x.is_factorizable and (is_small or not penalty.has_positive_diagonal_term)
 
     @cached_property
     def _summary(self) -> Summary:
         """The weighted means and the centered factor of `x`."""
-        x = self.x.toarray() if is_sparse(self.x) else self.x
-        return summarize_rows(Rows(x, np.zeros((len(x), 1)), self.weights))
+        return summarize_rows(Rows(self.x, np.zeros((len(self.weights), 1)), self.weights))
 
     @cached_property
     def _means_and_sums_of_squares(self) -> tuple[Vector, Vector]:
         """Each column's weighted mean, or 0 without an intercept, and sum of squares about it."""
         total_weight = self.weights.sum()
-        uncentered = self.weights @ compute_squares(self.x)
-        means = np.zeros(self.x.shape[1])
+        uncentered = self.weights @ self.x.map_elements(np.square)
+        means: Vector = np.zeros(self.x.shape[1])
         if self.has_intercept:
             means = self.weights @ self.x / total_weight
         centered = uncentered - total_weight * means**2
@@ -103,16 +90,9 @@ class ApproximateHessian:
     @cached_property
     def _means_and_scatter(self) -> tuple[Vector, Matrix]:
         """Each column's weighted mean, or 0 without an intercept, and the scatter about those."""
-        x, weights, (row_count, feature_count) = self.x, self.weights, self.x.shape
-        means = weights @ x / weights.sum() if self.has_intercept else np.zeros(feature_count)
-
-        def sum_chunk(rows: slice) -> Matrix:
-            root = (x[rows].toarray() if is_sparse(x) else x[rows]) - means
-            root *= np.sqrt(weights[rows, None])
-            return compute_gram(root)
-
-        chunks = split_range(row_count, max(CACHE_ELEMENT_COUNT // (feature_count + 1), 1024))
-        return means, sum_arrays(map_in_parallel(sum_chunk, chunks))
+        x, weights = self.x, self.weights
+        means = weights @ x / weights.sum() if self.has_intercept else np.zeros(x.shape[1])
+        return means, x.compute_gram(weights, means)
 
     def _build_cholesky_inverse(self, penalty: PenaltyMatrix) -> InverseHessian | None:
         """Return a solver that factorizes the Hessian itself, or None if it is ill-conditioned.
@@ -155,7 +135,7 @@ class ApproximateHessian:
         self, penalty: PenaltyMatrix, residual_tolerance: float
     ) -> InverseHessian | None:
         """Return an inexact solver that uses conjugate gradients with Jacobi preconditioning."""
-        x, x_transposed, weights = self.x, self.x.T, self.weights
+        x, weights = self.x, self.weights
         means, sums_of_squares = self._means_and_sums_of_squares
         scales = np.sqrt(sums_of_squares + penalty.diagonal)
         if not scales.all():
@@ -164,12 +144,12 @@ class ApproximateHessian:
         def apply_scaled_hessian(direction: Vector) -> Vector:
             raise_if_cancelled()
             coefficients = direction / scales
-            data_term = x_transposed @ (weights * (x @ coefficients - means @ coefficients))
+            data_term = (weights * (x @ coefficients - means @ coefficients)) @ x
             product: Vector = (data_term + penalty.apply_to(coefficients)) / scales
             return product
 
         shape = (len(scales), len(scales))
-        operator = LinearOperator(shape, matvec=apply_scaled_hessian, dtype=float)  # type: ignore[call-overload]
+        operator = LinearOperator(shape, matvec=apply_scaled_hessian, dtype=float)
 
         def solve_centered(gradient: Vector) -> Vector:
             scaled_step, _ = cg(operator, gradient / scales, rtol=residual_tolerance, maxiter=300)

@@ -65,7 +65,7 @@ def make_exact_objective(
     mixture = noise.compute_mixture()
     if not mixture.rates.any():
         return make_normal_objective(problem, noise, tolerance)
-    if problem.regressors.is_sparse and mixture.kept_variance.constant.diagonal.any():
+    if mixture.kept_variance.constant.diagonal.any() and not problem.regressors.x.is_dense.all():
         raise UnsupportedSparseNoiseError
     return partial(_evaluate_dropout_loss, problem, mixture, tolerance)
 
@@ -250,7 +250,7 @@ def _compute_dropout_hessian(
         diagonal_terms.append(losses.kept_curvature * variances * weights[block.rows])
     curvatures = np.concatenate([losses.curvature for losses in block_losses])
     return ApproximateHessian(
-        x=elements.to_matrix(means),
+        x=elements.to_matrix(means).shift_columns(problem.regressors.center),
         weights=compute_hessian_weights(weights, curvatures, min_curvature),
         noise_penalty=shared_penalty.add_diagonal(elements.sum_by_feature(diagonal_terms)),
         has_intercept=problem.scaled.intercept,

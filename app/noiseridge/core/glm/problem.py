@@ -6,16 +6,15 @@ from typing import Any, override
 
 import numpy as np
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule, scale_features
+from noiseridge.core.data.summary import choose_shift
 from noiseridge.core.errors import ColumnOutOfRangeError
-from noiseridge.core.glm.elements import DenseElements, SparseElements
+from noiseridge.core.glm.elements import Elements
 from noiseridge.core.glm.families import Family
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector, compute_squares, is_sparse
-from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_arrays
-from noiseridge.core.numerics.parallel import split_range
+from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 
 
 @dataclass(frozen=True)
@@ -24,30 +23,27 @@ class Regressors:
 
     Attributes:
         scaled: The scaling of all features, and the mask of the active ones.
-        x: The active scaled features minus `center`, with shape (row_count, active_count). If the
-            input is sparse, its rows are in ascending order of nonzero count.
-        center: A typical row. Subtracting it preserves the precision of data such as timestamps.
+        x: The active scaled features minus `center`, with shape (row_count, active_count). Its
+            rows are in ascending order of their element counts.
+        center: A typical row. Subtracting it preserves the precision of data such as timestamps,
+            and the sparsity of centered indicators.
         weights: The row weights, which sum to 1.
     """
 
     scaled: ScaledFeatures
-    x: Any
+    x: FeatureMatrix
     center: Vector
     weights: Vector
 
-    @property
-    def is_sparse(self) -> bool:
-        return is_sparse(self.x)
-
     @cached_property
-    def squares(self) -> Any:
+    def squares(self) -> FeatureMatrix:
         """The elementwise squares of `x + center`, the values to which noise is applied."""
-        return compute_squares(self.x if self.is_sparse else self.x + self.center)
+        return self.x.shift_columns(-self.center).map_elements(np.square)
 
     @cached_property
-    def elements(self) -> DenseElements | SparseElements:
+    def elements(self) -> Elements:
         """The values of `x + center` in blocks."""
-        return SparseElements(self.x) if self.is_sparse else DenseElements(self.x, self.center)
+        return Elements(self.x.shift_columns(-self.center))
 
 
 @dataclass(frozen=True)
@@ -64,17 +60,23 @@ class GlmProblem:
 
     @staticmethod
     def from_rows(rows: Rows, family: Family, scaling: ScalingRule, intercept: bool) -> GlmProblem:
-        """Return the problem for `rows`. If they are sparse, `scaling` must be "none".
-
-        Coded rows need an `intercept`, and give a problem that takes a ridge but no noise.
-        """
-        if is_sparse(rows.x):
-            rows = rows[np.argsort(np.diff(rows.x.indptr), kind="stable")]
+        """Return the problem for `rows`, in which only the dense features are shifted."""
+        lengths = rows.x.count_row_elements()
+        if (lengths[1:] < lengths[:-1]).any():
+            rows = rows[np.argsort(lengths, kind="stable")]
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        build = _build_sparse_regressors if is_sparse(rows.x) else _build_dense_regressors
-        if isinstance(rows.x, CodedMatrix):
-            build = _build_coded_regressors
-        regressors = build(rows.x, weights / weights.sum(), scaling, intercept)
+        weights = weights / weights.sum()
+        shift = choose_shift(rows)[: rows.x.shape[1]] * rows.x.is_dense
+        x = rows.x.shift_columns(shift)
+        offsets, variances = x.compute_moments(weights)
+        scaled = scale_features(len(rows), shift + offsets, np.sqrt(variances), scaling, intercept)
+        center = (shift - scaled.centers) / scaled.scales
+        x = x.divide_columns(scaled.scales)
+        if not intercept:  # Only an intercept can absorb the shift.
+            x, center = x.shift_columns(-center) if scaled.centered else rows.x, 0 * center
+        regressors = Regressors(
+            scaled, x.select_features(scaled.active), center[scaled.active], weights
+        )
         return GlmProblem(family, regressors, rows.y)
 
     def select_target(self, target_index: int) -> GlmProblem:
@@ -157,9 +159,7 @@ class SoftmaxProblem(GlmProblem):
     @override
     def compute_predictors(self, parameters: Matrix) -> Matrix:
         # In column-major order, numpy reduces over the classes several times faster.
-        x = self.regressors.x
-        products = x @ parameters[1:] if is_sparse(x) else (parameters[1:].T @ x.T).T
-        predictors: Matrix = np.asfortranarray(products)
+        predictors: Matrix = np.asfortranarray(self.regressors.x @ parameters[1:])
         predictors += parameters[0]
         return predictors
 
@@ -171,75 +171,6 @@ class SoftmaxProblem(GlmProblem):
         return gradient
 
 
-def _build_dense_regressors(
-    x: Matrix, weights: Vector, scaling: ScalingRule, intercept: bool
-) -> Regressors:
-    """Return regressors centered on the medians of a few evenly spaced rows, if `intercept`."""
-    row_count, feature_count = x.shape
-    medians = _compute_sample_medians(x)
-    shifted = x - medians
-    shifted_means = weights @ shifted
-    chunks = split_range(row_count, CACHE_ELEMENT_COUNT // (feature_count + 1))
-    variances = sum_arrays(weights[rows] @ (shifted[rows] - shifted_means) ** 2 for rows in chunks)
-    means = medians + shifted_means
-    scaled = scale_features(row_count, means, np.sqrt(variances), scaling, intercept)
-    center = (medians - scaled.centers) / scaled.scales
-    shifted /= scaled.scales
-    if not intercept:  # Only an intercept can absorb the shift.
-        shifted = shifted + center if scaled.centered else x
-        center = np.zeros(feature_count)
-    # Unlike a boolean index, `compress` keeps each row contiguous.
-    active_x = shifted if scaled.active.all() else shifted.compress(scaled.active, axis=1)
-    return Regressors(scaled, active_x, center[scaled.active], weights)
-
-
-def _build_sparse_regressors(
-    x: Any, weights: Vector, scaling: ScalingRule, intercept: bool
-) -> Regressors:
-    """Return uncentered regressors for the CSR array `x`."""
-    scaled = scale_features(x.shape[0], *_compute_sparse_moments(x, weights), scaling, intercept)
-    active_x = x if scaled.active.all() else x[:, np.flatnonzero(scaled.active)]
-    return Regressors(scaled, active_x, np.zeros(active_x.shape[1]), weights)
-
-
-def _build_coded_regressors(
-    x: Any, weights: Vector, scaling: ScalingRule, intercept: bool
-) -> Regressors:
-    """Return sparse regressors for the CodedMatrix `x`.
-
-    Only the numeric features are shifted. The intercept absorbs the centering of the indicators.
-    """
-    shift = np.zeros(x.shape[1])
-    shift[x.is_numeric] = _compute_sample_medians(x.numbers)
-    shifted = replace(x, numbers=x.numbers - shift[x.is_numeric]).to_sparse()
-    offsets, standard_deviations = _compute_sparse_moments(shifted, weights)
-    scaled = scale_features(x.shape[0], shift + offsets, standard_deviations, scaling, intercept)
-    shifted.data /= scaled.scales[shifted.indices]
-    center = (shift - scaled.centers) / scaled.scales
-    active_x = shifted if scaled.active.all() else shifted[:, np.flatnonzero(scaled.active)]
-    return Regressors(scaled, active_x, center[scaled.active], weights)
-
-
-def _compute_sample_medians(x: Matrix) -> Vector:
-    """Return each column's median over at most nine evenly spaced rows."""
-    sample = x[:: max(1, len(x) // 5)][:9]
-    medians: Vector = np.sort(sample, axis=0)[len(sample) // 2]
-    return medians
-
-
-def _compute_sparse_moments(x: Any, weights: Vector) -> tuple[Vector, Vector]:
-    """Return the mean and the standard deviation of each column of the CSR array `x`."""
-    row_count, feature_count = x.shape
-    means = weights @ x
-    element_weights = np.repeat(weights, np.diff(x.indptr))
-    squared_deviations = element_weights * (x.data - means[x.indices]) ** 2
-    stored_variances = np.bincount(x.indices, squared_deviations, feature_count)
-    zero_weights = np.maximum(1 - np.bincount(x.indices, element_weights, feature_count), 0)
-    # A column without implicit zeros must get exactly 0, and not rounding error.
-    zero_weights[np.bincount(x.indices, minlength=feature_count) == row_count] = 0
-    return means, np.sqrt(stored_variances + zero_weights * means**2)
-
-
 def check_row_range(rows: Rows) -> None:
     """Raise ColumnOutOfRangeError if a column's magnitude is too large or too small.
 
@@ -247,11 +178,7 @@ def check_row_range(rows: Rows) -> None:
     """
     if not len(rows):
         return
-    x = rows.x.to_sparse() if isinstance(rows.x, CodedMatrix) else rows.x
-    feature_magnitudes = abs(x).max(axis=0)
-    if is_sparse(feature_magnitudes):
-        feature_magnitudes = feature_magnitudes.toarray()
-    magnitudes = np.r_[feature_magnitudes, abs(rows.y).max(axis=0)]
+    magnitudes = np.r_[np.abs(rows.x.compute_ranges()).max(axis=0), abs(rows.y).max(axis=0)]
     is_too_small = (magnitudes > 0) & (magnitudes < 1 / MAX_MAGNITUDE)
     is_out_of_range = (magnitudes > MAX_MAGNITUDE) | is_too_small
     if is_out_of_range.any():

@@ -28,10 +28,10 @@ def is_separable(problem: GlmProblem, candidate: Vector) -> bool:
     x, signs = problem.regressors.x, problem.family.get_divergence_signs(problem.y)
     if (signs * problem.compute_predictors(candidate) > 0).all():
         return True
-    if x.size > _MAX_LINEAR_PROGRAM_ELEMENT_COUNT or not signs.any():
+    if x.shape[0] * x.shape[1] > _MAX_LINEAR_PROGRAM_ELEMENT_COUNT or not signs.any():
         return False
     intercept_count = int(problem.scaled.intercept)
-    design = np.column_stack([np.ones((len(x), intercept_count)), x])
+    design = np.column_stack([np.ones((len(signs), intercept_count)), x.to_dense()])
     design *= np.sqrt(len(design)) / compute_column_norms(design)
     # Maximize the total margin, with no negative margin and no change in rows that cannot diverge.
     signed_rows = (design * signs[:, None])[signs != 0]

@@ -14,7 +14,7 @@ from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.glm.hessian import InverseHessian
 from noiseridge.core.glm.problem import SoftmaxProblem
 from noiseridge.core.numerics import lapack
-from noiseridge.core.numerics.arrays import Matrix, Vector, compute_squares, is_sparse
+from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, compute_gram, sum_arrays
 from noiseridge.core.numerics.parallel import split_range
 
@@ -56,7 +56,7 @@ class SoftmaxHessian:
         parameter_count = len(self.probabilities) * (1 + regressors.x.shape[1])
         is_small = parameter_count <= _MAX_FACTORIZED_PARAMETER_COUNT
         # Without a ridge, only a factorization detects the singular Hessian of a diverging fit.
-        should_factorize = is_small if ridge else not regressors.is_sparse
+        should_factorize = is_small if ridge else regressors.x.is_factorizable
         if should_factorize:
             return self._build_direct_inverse(ridge, null_space)
         return self._build_iterative_inverse(
@@ -97,7 +97,7 @@ class SoftmaxHessian:
         raise_if_cancelled()
         x, weights = self.problem.regressors.x[rows], self.problem.regressors.weights[rows]
         features = np.ones((1 + x.shape[1], len(weights)))
-        features[1:] = (x.toarray() if is_sparse(x) else x).T
+        features[1:] = x.to_dense().T
         features *= np.sqrt(weights)
         return features
 
@@ -194,16 +194,16 @@ class SoftmaxHessian:
         totals = curvatures.sum(axis=1, keepdims=True) + _MIN_CURVATURE_FRACTION * curvatures.sum()
         means = curvatures @ x / totals if has_intercept else np.zeros((len(totals), feature_count))
         scaled = self.problem.scaled
-        variances = curvatures @ compute_squares(x) / totals - means**2
+        variances = curvatures @ x.map_elements(np.square) / totals - means**2
         min_variances = _MIN_CURVATURE_FRACTION * scaled.regressor_mean_squares[scaled.active]
         diagonals = totals * np.maximum(variances, min_variances)
         block_inverses = None
         if (
-            not is_sparse(x)
+            x.is_dense.all()
             and feature_count <= _MAX_BLOCK_FEATURE_COUNT
             and means.size * feature_count <= _MAX_BLOCK_ELEMENT_COUNT
         ):
-            block_inverses = _invert_class_blocks(x, curvatures, means, diagonals, ridge)
+            block_inverses = _invert_class_blocks(x.numbers, curvatures, means, diagonals, ridge)
 
         # A product with these is a faster mean over the classes.
         averaging_weights = np.full(len(totals), 1 / len(totals))

@@ -63,7 +63,7 @@ def decompose_fit(
         return np.array([baseline + fitted, baseline + ols_fitted, residuals, leverage])
 
     fitted, ols_fitted, residuals, leverage = np.hstack(
-        list(dataset.to_coded().map_rows(compute_row_statistics, design.chunk_row_count))
+        list(dataset.map_rows(compute_row_statistics, design.chunk_row_count))
     )
     scaled_coefficients = directions @ (shrinkage * projections)
     return Decomposition(

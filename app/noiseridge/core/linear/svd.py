@@ -61,7 +61,7 @@ def compute_left_vectors(design: Design, dataset: Dataset, directions: Matrix) -
     U is orthonormal under the normalized row weights.
     """
     project_rows = design.make_row_projector(directions)
-    chunks = list(dataset.to_coded().map_rows(project_rows, design.chunk_row_count))
+    chunks = list(dataset.map_rows(project_rows, design.chunk_row_count))
     u = np.concatenate(chunks, out=np.empty((design.row_count, directions.shape[1])))
     # X V / d is orthonormal only to within machine epsilon times the condition number.
     weights = None if design.summary.has_equal_weights else collect_row_weights(design, dataset)
@@ -70,7 +70,7 @@ def compute_left_vectors(design: Design, dataset: Dataset, directions: Matrix) -
 
 def collect_row_weights(design: Design, dataset: Dataset) -> Vector:
     """Return the weights of all training rows, normalized to mean 1."""
-    weights = dataset.to_coded().map_blocks(lambda block: design.normalize_weights(block.training))
+    weights = dataset.map_blocks(lambda block: design.normalize_weights(block.training))
     return np.concatenate(list(weights))
 
 

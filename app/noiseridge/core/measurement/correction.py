@@ -7,6 +7,7 @@ from scipy.special import fdtri
 
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.errors import (
     ConstantFeatureError,
     ConvergenceError,
@@ -208,7 +209,7 @@ def _fit_naive_glm(equations: EstimatingEquations) -> Vector:
     """Return θ of the unpenalized logistic or Poisson fit that ignores the error."""
     design, raw_rows = equations.design, equations.dataset.load_all_rows().training
     rows = equations.error.specification.extract_features(raw_rows)
-    rows = replace(rows, x=design.compute_regressors(rows))
+    rows = replace(rows, x=DenseMatrix(design.compute_regressors(rows)))
     problem = GlmProblem.from_rows(rows, FAMILIES[equations.family], "none", design.intercept)
     solution = fit_exact(problem, None, 0.0)
     if not solution.converged:

@@ -22,6 +22,7 @@ import numpy as np
 
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.measurement.replicates import Measurements, Replicates
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
@@ -121,9 +122,9 @@ class ErrorSpecification:
             degrees_of_freedom[:, entries] *= np.sqrt(df_fractions[left] * df_fractions[right])
         for index, feature in enumerate([*self.sigma_columns, *self.error_fractions], entries.stop):
             if feature in self.sigma_columns:
-                multipliers[:, index] = raw_rows.x[:, self.sigma_columns[feature]] ** 2
+                multipliers[:, index] = raw_rows.x.to_dense()[:, self.sigma_columns[feature]] ** 2
             else:
-                centered = rows.x[:, feature] - _get_center(design, feature)
+                centered = rows.x.to_dense()[:, feature] - _get_center(design, feature)
                 sums_of_products[:, index] = self.error_fractions[feature] * centered**2
                 degrees_of_freedom[:, index] = 1 - int(design.intercept) / design.row_count
         return RowErrorTerms(rows, measurements, multipliers, sums_of_products, degrees_of_freedom)
@@ -132,11 +133,12 @@ class ErrorSpecification:
         """Return the features of `raw_rows`, and their replicates if there are any."""
         if not self.has_auxiliary_columns:
             return raw_rows, None
-        x, measurements = raw_rows.x[:, [columns[0] for columns in self.source_columns]], None
+        x = raw_rows.x.to_dense()[:, [columns[0] for columns in self.source_columns]]
+        measurements = None
         if self.replicates:
             measurements = self.replicates.read_measurements(raw_rows)
             x[:, self.replicated_features] = measurements.means
-        return replace(raw_rows, x=x), measurements
+        return replace(raw_rows, x=DenseMatrix(x)), measurements
 
 
 def _get_center(design: Design, feature: int) -> float:

@@ -153,7 +153,7 @@ def _read_measurements(
     """Return the `columns` of `raw_rows` minus `visit_effects`. A short list lacks later visits."""
     values = np.full((len(raw_rows), *visit_effects.shape), np.nan)
     for feature, indices in enumerate(columns):
-        values[:, feature, : len(indices)] = raw_rows.x[:, indices]
+        values[:, feature, : len(indices)] = raw_rows.x.to_dense()[:, indices]
     values -= visit_effects
     is_observed, means = ~np.isnan(values), np.nanmean(values, axis=2)
     return Measurements(is_observed, means, np.where(is_observed, values - means[:, :, None], 0))

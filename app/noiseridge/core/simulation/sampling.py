@@ -15,6 +15,7 @@ import numpy as np
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.data.summary import Summary, SummaryAccumulator, summarize_rows
 from noiseridge.core.noise.base import Noise, Sampler, make_generator
 from noiseridge.core.noise.gaussian import GaussianKind, sample_bartlett_factor
@@ -159,7 +160,9 @@ def sample_rows(
                 gram_increments[index] += statistics.gram
             mean_errors = np.divide(error_sums, checkpoints[index])
             weights = None if design.summary.has_equal_weights else rows.weights
-            mean_rows = Rows(rows.regressors + mean_errors, rows.target[:, None], weights)
+            mean_rows = Rows(
+                DenseMatrix(rows.regressors + mean_errors), rows.target[:, None], weights
+            )
             accumulators[index].add_summary(summarize_rows(mean_rows))
             between_grams[index] += compute_gram(mean_errors * np.sqrt(rows.weights)[:, None])
     total_grams = np.cumsum(gram_increments, axis=0)

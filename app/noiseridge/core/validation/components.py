@@ -79,7 +79,7 @@ class Components:
         """Yield `function(rows, coordinates)` for each chunk of the training rows."""
         if (coordinates := self.row_coordinates) is not None:
             return (function(rows, coordinates) for rows in dataset.iter_chunks(dataset.row_count))
-        return dataset.to_coded().map_rows(
+        return dataset.map_rows(
             lambda rows: function(rows, self._project_rows(rows)), self.chunk_row_count
         )
 

@@ -47,7 +47,7 @@ class CountSplit:
         def iter_loaders() -> Iterator[BlockLoader]:
             return (partial(load_parts, loader) for loader in dataset.iter_loaders())
 
-        return Dataset(len(self.y), dataset.feature_count, dataset.target_count, iter_loaders)
+        return replace(dataset, row_count=len(self.y), iter_loaders=iter_loaders)
 
 
 def load_targets(dataset: Dataset) -> tuple[Matrix, Vector]:

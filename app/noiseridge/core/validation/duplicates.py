@@ -1,14 +1,12 @@
 """Comparison of rows: duplicates bias cross-validation, and distinct rows suggest a table."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Dataset, Rows
-from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, is_sparse
+from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
 _MAX_ROW_COUNT = 50_000
 # Features with no more combinations than this are discrete, even if they determine the target.
@@ -23,7 +21,7 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
     Discrete features are equal by coincidence, and their targets then often differ. Such data has
     no copies, even where a target is equal too.
     """
-    block = dataset.sparse_block or next(iter(dataset.to_coded().iter_loaders()))()
+    block = next(iter(dataset.iter_loaders()))()
     rows = block.training[:_MAX_ROW_COUNT]
     hashes = hash_rows(rows.x)
     pattern_count = count_distinct(hashes)
@@ -38,7 +36,11 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
 
 def count_distinct(feature_hashes: Indices, y: Matrix | None = None) -> int:
     """Return the number of rows that differ in their features or, if it is given, in `y`."""
-    return len(np.unique(feature_hashes if y is None else feature_hashes + hash_rows(y, seed=1)))
+    return len(
+        np.unique(
+            feature_hashes if y is None else feature_hashes + hash_rows(DenseMatrix(y), seed=1)
+        )
+    )
 
 
 def hash_features(dataset: Dataset) -> Indices:
@@ -50,7 +52,7 @@ def find_indicator_features(dataset: Dataset) -> Mask:
     """Return the mask of the features that are 0 or 1 in all training rows."""
 
     def find_other_features(rows: Rows) -> Indices:
-        x = rows.x.to_sparse() if isinstance(rows.x, CodedMatrix) else sparse.csr_array(rows.x)
+        x = rows.x.to_sparse()
         return np.unique(x.indices[(x.data != 0) & (x.data != 1)])
 
     other_features = np.concatenate(map_training_rows(dataset, find_other_features))
@@ -58,19 +60,15 @@ def find_indicator_features(dataset: Dataset) -> Mask:
 
 
 def map_training_rows[Result](dataset: Dataset, function: Callable[[Rows], Result]) -> list[Result]:
-    """Return `function` of each block's training rows, which stay sparse or coded."""
-    if dataset.sparse_block:
-        return [function(dataset.sparse_block.training)]
-    return list(dataset.to_coded().map_blocks(lambda block: function(block.training)))
+    """Return `function` of each block's training rows."""
+    return list(dataset.map_blocks(lambda block: function(block.training)))
 
 
-def hash_rows(matrix: Any, seed: int = 0) -> Indices:
-    """Return a 64-bit multiplicative hash of each row of a dense, sparse or coded `matrix`."""
-    rng = np.random.default_rng(seed)
-    if is_sparse(matrix):
-        matrix = matrix @ rng.random((matrix.shape[1], 1))
-    elif isinstance(matrix, CodedMatrix):
-        matrix = np.hstack([matrix.numbers, matrix.codes])
+def hash_rows(x: FeatureMatrix, seed: int = 0) -> Indices:
+    """Return a 64-bit multiplicative hash of each row of `x`."""
+    rng, matrix = np.random.default_rng(seed), x.numbers
+    if not x.is_dense.all():
+        matrix = np.column_stack([matrix, x @ (rng.random(x.shape[1]) * ~x.is_dense)])
     odd_multipliers = rng.integers(2**63, size=matrix.shape[1], dtype=np.uint64) | 1
     bits = (matrix + 0.0).view(np.uint64)  # The addition turns -0.0 into 0.0.
     bits ^= bits >> 32

@@ -6,16 +6,15 @@ is then at full shrinkage, which is useless for every other row.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.design import Design
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.data.typical_range import TypicalRange
-from noiseridge.core.numerics.arrays import Mask, Vector, is_sparse
+from noiseridge.core.numerics.arrays import Mask, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms
 
 # More extrapolations than this fraction of the rows are part of the distribution, as in a trend.
@@ -45,26 +44,22 @@ class Extrapolations:
         return 0 < self.row_count <= _MAX_IGNORED_ROW_FRACTION * total_row_count
 
 
-def find_extrapolations(training: ScaledFeatures, x: Any) -> tuple[Mask, Extrapolations]:
+def find_extrapolations(training: ScaledFeatures, x: FeatureMatrix) -> tuple[Mask, Extrapolations]:
     """Return the mask and the total of the rows of `x` that are distant from the `training` rows.
 
-    `x` is dense, coded or CSR. A feature without a coefficient causes no extrapolation.
+    A feature without a coefficient causes no extrapolation.
     """
-    typical_range = TypicalRange.from_statistics(
-        training.means * training.scales + training.centers,
-        np.sqrt(training.variances) * training.scales,
-        is_sparse(x),
-    )
-    if is_sparse(x):
-        (entries,) = np.nonzero(typical_range.select_features(x.indices).is_distant(x.data))
-        rows, features = np.searchsorted(x.indptr, entries, side="right") - 1, x.indices[entries]
-    elif isinstance(x, CodedMatrix):
-        rows, columns = np.nonzero(
-            typical_range.select_features(x.is_numeric).is_distant(x.numbers)
-        )
-        features = np.flatnonzero(x.is_numeric)[columns]
-    else:
-        rows, features = np.nonzero(typical_range.is_distant(x))
+    means = training.means * training.scales + training.centers
+    standard_deviations = np.sqrt(training.variances) * training.scales
+    dense_range = TypicalRange.from_statistics(means, standard_deviations, is_sparse=False)
+    rows, columns = np.nonzero(dense_range.select_features(x.is_dense).is_distant(x.numbers))
+    features = np.flatnonzero(x.is_dense)[columns]
+    if not x.is_dense.all():
+        sparse_range = TypicalRange.from_statistics(means, standard_deviations, is_sparse=True)
+        entries = x.to_sparse().tocoo()
+        is_distant = sparse_range.select_features(entries.col).is_distant(entries.data)
+        rows = np.r_[rows, entries.row[is_distant]]
+        features = np.r_[features, entries.col[is_distant]]
     is_active = training.active[features]
     row_mask = np.zeros(x.shape[0], bool)
     row_mask[rows[is_active]] = True

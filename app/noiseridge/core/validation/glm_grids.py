@@ -55,9 +55,10 @@ def create_ridge_grid(problem: GlmProblem, class_count: int) -> GeometricGrid:
     curvature = select_fit(problem, link, 0).null_curvature / (class_count if link else 1)
     x, mean_squares = problem.regressors.x, _get_mean_squares(problem)
     unit, typical_square = float(mean_squares.max()), np.median(mean_squares)
-    if problem.regressors.is_sparse and x.size and not problem.scaled.centered:
+    if not x.is_dense.all() and x.size and not problem.scaled.centered:
         # Most sparse features are rare, so their mean squares say little about their values.
-        typical_square = np.median(x.data[x.data != 0] ** 2)
+        squares = problem.regressors.squares.to_sparse().data
+        typical_square = np.median(squares[squares != 0])
     weakest = _WEAKEST_RIDGE_FACTOR * curvature * typical_square / len(problem.y)
     strongest = _STRONGEST_RIDGE_FACTOR * curvature * unit
     first, last = (
@@ -90,9 +91,9 @@ def _estimate_min_variance(problem: GlmProblem) -> float:
         _get_mean_squares(problem),
     )
     rank = min(x.shape)
-    if problem.regressors.is_sparse or not 0 < rank <= _MAX_DECOMPOSED_RANK:
+    if not x.is_dense.all() or not 0 < rank <= _MAX_DECOMPOSED_RANK:
         return float(mean_squares.min())
-    root = x - (weights @ x if problem.scaled.intercept else 0)
+    root = x.to_dense() - (weights @ x if problem.scaled.intercept else 0)
     root *= np.sqrt(weights)[:, None]
     root /= np.sqrt(mean_squares)
     eigenvalues, _ = decompose_symmetric(compute_gram(root if x.shape[1] == rank else root.T))

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import reduce_dataset
@@ -56,24 +55,17 @@ class OutlierScorer:
     _refits: list[_Refit] | None = None
 
     def find_outliers(self, rows: Rows) -> Mask:
-        """Return the mask of the outliers among the dense or coded `rows`."""
+        """Return the mask of the outliers among `rows`."""
         if not len(rows):
             return np.zeros(0, bool)
         design, weights = self.design, self.design.normalize_weights(rows)
-        x, centers = rows.x, design.centers
-        if isinstance(x, CodedMatrix):
-            max_deviations = x.compute_max_deviations(centers)
-        else:
-            max_deviations = np.maximum(x.max(axis=0) - centers, centers - x.min(axis=0))
+        (minimums, maximums), centers = rows.x.compute_ranges(), design.centers
+        max_deviations = np.maximum(maximums - centers, centers - minimums)
         max_fractions = weights.max() * max_deviations**2 / self._sums_of_squares
-        candidates = np.flatnonzero(max_fractions > _MAX_REGULAR_FRACTION)
-        if not len(candidates):
+        candidates = max_fractions > _MAX_REGULAR_FRACTION
+        if not candidates.any():
             return np.zeros(len(rows), bool)
-        x = (
-            x.to_sparse()[:, candidates].toarray()
-            if isinstance(x, CodedMatrix)
-            else x[:, candidates]
-        )
+        x = rows.x.select_features(candidates).to_dense()
         weights = weights[:, None]
         fractions = weights * (x - centers[candidates]) ** 2
         fractions /= self._sums_of_squares[candidates]

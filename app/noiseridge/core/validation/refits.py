@@ -89,7 +89,7 @@ class FoldRows:
         That is so with many category levels, which add nothing to the cost of a coded row.
         """
         dataset = self.dataset
-        if dataset.coded_blocks is None or dataset.row_count <= dataset.feature_count:
+        if not dataset.stored_column_count < dataset.feature_count < dataset.row_count:
             return False
         cell_count = dataset.row_count * (dataset.stored_column_count + dataset.target_count)
         return cell_count * _CODED_CELL_COST < dataset.feature_count**3
@@ -117,7 +117,7 @@ class FoldRows:
                     summaries[fold] = summarize_rows(rows[~is_extrapolation])
             return Reduction(summaries)
 
-        reduction = merge_reductions(self.dataset.to_coded().map_blocks(reduce_block))
+        reduction = merge_reductions(self.dataset.map_blocks(reduce_block))
         return reduction, Extrapolations.from_parts(parts)
 
 

@@ -10,7 +10,9 @@ from pydantic import Field
 from scipy import sparse
 
 from noiseridge.core.data.dataset import Dataset, Rows, compute_split_masks
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.reduction import is_invalid_weight
+from noiseridge.core.data.split_matrix import to_feature_matrix
 from noiseridge.core.numerics.arrays import Indices, Mask
 from noiseridge.limits import check_sparse_feature_limit
 from noiseridge.operations.schemas.arrays import (
@@ -142,9 +144,11 @@ class Data(FeatureData):
             raise make_data_error("y", "Send the target as `y`, with one value for each row.")
         if y is not None and len(y) and isinstance(y[0], int) and not has_classes:
             y = y.astype(float)
-        return self.build_source(x, y, Columns(self.resolve_feature_names(x.shape[1])))
+        return self.build_source(
+            to_feature_matrix(x), y, Columns(self.resolve_feature_names(x.shape[1]))
+        )
 
-    def build_source(self, x: Any, y: np.ndarray | None, columns: Columns) -> Source:
+    def build_source(self, x: FeatureMatrix, y: np.ndarray | None, columns: Columns) -> Source:
         """Return the rows `x` and `y`, with the `weights`, `groups` and `holdout` of this data."""
         row_count = x.shape[0]
         self._validate_lengths(row_count)

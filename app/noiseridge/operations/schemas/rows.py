@@ -16,7 +16,5 @@ def find_fitted_row_indices(dataset: Dataset | None) -> np.ndarray | None:
     """Return the indices of the training rows, or None if those are all rows or there are none."""
     if dataset is None:
         return None
-    is_training = np.concatenate(
-        list(dataset.to_coded().map_blocks(lambda block: block.training_mask))
-    )
+    is_training = np.concatenate(list(dataset.map_blocks(lambda block: block.training_mask)))
     return None if is_training.all() else np.flatnonzero(is_training)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from noiseridge.core.data.magnitudes import compute_equalizing_scales, divide_columns
+from noiseridge.core.data.magnitudes import compute_equalizing_scales
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.numerics.arrays import Vector
 from noiseridge.core.numerics.parallel import map_in_parallel
@@ -62,7 +62,8 @@ def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[Targe
     if scales is not None:
         # Dropout is invariant to these scales, so they only weight each feature's ridge penalty.
         training, held_out = (
-            divide_columns(rows, scales) for rows in (data.training, data.held_out)
+            replace(rows, x=rows.x.divide_columns(scales))
+            for rows in (data.training, data.held_out)
         )
         data = replace(data, training=training, held_out=held_out)
         problem = data.build_problem(settings.scaling, settings.intercept)
@@ -113,8 +114,6 @@ def _load_data(source: Source, settings: TrainSettings) -> GlmData:
     dataset = require_glm_dataset(source)
     if not source.is_sparse:
         check_shape_limit(dataset.row_count, dataset.feature_count)
-    if _can_keep_codes(settings):
-        dataset = dataset.to_coded()
     data = load_glm_data(
         dataset, source.columns, settings.family, settings.positive_label, allow_multiclass=True
     )
@@ -122,6 +121,8 @@ def _load_data(source: Source, settings: TrainSettings) -> GlmData:
     check_response_limit(
         2 * (fit_count + 1) * dataset.feature_count, "Send fewer features or classes."
     )
+    if not (source.is_sparse or _can_keep_codes(settings)):
+        return replace(data, training=data.training.to_dense())
     return data
 
 
@@ -253,6 +254,6 @@ def _build_regularization_notes(problem: GlmProblem, selected: list[Regularizati
         notes += build_underdetermined_notes(problem)
     noises = [regularization.noise for regularization in selected if regularization.noise]
     # The note on uncentered features recommends `scaling`, which sparse data cannot use.
-    if noises and not problem.regressors.is_sparse:
+    if noises and problem.regressors.x.is_dense.all():
         notes += build_uncentered_noise_notes(noises[0], problem.scaled)
     return notes

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from noiseridge.core.data.coded_matrix import CodedMatrix
 from noiseridge.core.data.dataset import Block, Rows
+from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
+from noiseridge.core.data.split_matrix import SplitMatrix
 from noiseridge.core.numerics.arrays import Indices, Vector
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.source import Columns
@@ -94,8 +94,8 @@ class BlockEncoder:
     """The encoder for the blocks of one table.
 
     `table_names` has the table's names for `columns.inputs` and then for the targets. They can
-    differ in case from the names in `columns`. With `is_coded`, features that include
-    categories are returned as a CodedMatrix.
+    differ in case from the names in `columns`. With `is_coded`, the indicators of categories
+    are stored sparsely.
     """
 
     columns: Columns
@@ -120,15 +120,17 @@ class BlockEncoder:
         if self.has_weights:
             values, weights = values[:, :-1], values[:, -1]
         numeric_feature_count = len(columns.inputs) - len(columns.categories)
-        x: Any = values[:, :numeric_feature_count]
+        numbers = values[:, :numeric_feature_count]
         y = values[:, numeric_feature_count:]
         if columns.imputer is not None:
-            x = columns.imputer.fill_missing(x)
+            numbers = columns.imputer.fill_missing(numbers)
         elif columns.fills is not None:
-            x = np.where(np.isnan(x), self._imputed_values, x)
+            numbers = np.where(np.isnan(numbers), self._imputed_values, numbers)
+        x: FeatureMatrix = DenseMatrix(numbers)
         if columns.categories:
-            x = CodedMatrix(x, self._encode_categories(block, row_slice), self._indicator_slices)
-            x = x if self.is_coded else x.toarray()
+            codes = self._encode_categories(block, row_slice)
+            x = SplitMatrix.from_codes(numbers, codes, self._indicator_slices)
+            x = x if self.is_coded else DenseMatrix(x.to_dense())
         if not columns.targets:
             y = np.zeros((len(values), 1))
         elif columns.labels is not None:
@@ -148,7 +150,7 @@ class BlockEncoder:
         return counts
 
     def _encode_categories(self, block: ParsedBlock, row_slice: slice) -> Indices:
-        """Return the `codes` of a CodedMatrix, with shape (row_count, category_count)."""
+        """Return the `codes` of a SplitMatrix, with shape (row_count, category_count)."""
         codes = np.column_stack(
             [
                 _encode_labels(block.labels[table_name], level_indices, row_slice)
