@@ -29,7 +29,8 @@ def is_data_frame(x: Any) -> bool:
 def to_arrow_table(frame: Any) -> pa.Table:
     if isinstance(frame, pl.DataFrame):
         claim_polars_pool()
-        return frame.cast({pl.Int128: pl.Float64}).to_arrow()  # Arrow has no 128-bit integers.
+        # Arrow has no 128-bit integers.
+        return frame.cast({pl.Int128: pl.Float64, pl.UInt128: pl.Float64}).to_arrow()
     if not hasattr(frame, "iloc"):
         return pa.table(frame)
     names = list(map(str, frame.columns.tolist()))

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.operations.operation import Operation
 from noiseridge.operations.schemas.arrays import NumbersOrNulls
-from noiseridge.operations.schemas.base import ResponseModel
+from noiseridge.operations.schemas.base import Names, ResponseModel
 from noiseridge.operations.schemas.methods import Presentable
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.schemas.upload import FileOptions
@@ -20,6 +21,9 @@ class ColumnsOptions(FileOptions):
 
     target: str | None = None
     """A column to describe from all of its rows, in the response's `target`."""
+    features: Names | None = None
+    """Names by which to find the sheet and the header, as a fit or `predict` would. The file need
+    not have them."""
 
 
 class Target(ResponseModel):
@@ -51,7 +55,10 @@ class ColumnsAnswer(Presentable, ResponseModel):
     """The columns of a file."""
 
     columns: list[Column]
-    """Every named column, in the file's order."""
+    """Every named column, in the file's order. It is empty if `sheet` was not set, and the header
+    is invalid in the sheet that was chosen from several."""
+    has_unnamed_index: bool
+    """Whether there is an unnamed column of row names. Its name in `passthrough` is empty."""
     sheets: list[str]
     """All sheets of a workbook."""
     sheet: str | None
@@ -66,8 +73,9 @@ def list_columns(
     options: ColumnsOptions, partitions: Sequence[InputPartition], on_data_read: Callable[[], None]
 ) -> ColumnsAnswer:
     """Lists a file's columns and their types, so that a target and features can be selected."""
+    read_options = replace(options.to_file_read_options(), features=options.features)
     return ColumnsAnswer.model_validate(
-        preview_columns(partitions[0].content, options.to_file_read_options(), options.target)
+        preview_columns(partitions[0].content, read_options, options.target)
     )
 
 

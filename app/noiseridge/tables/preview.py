@@ -13,7 +13,7 @@ from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.columns import numbers
 from noiseridge.tables.columns.categories import is_date_column
 from noiseridge.tables.columns.decimal_separator import detect_separator_in_sample
-from noiseridge.tables.columns.names import read_column_names
+from noiseridge.tables.columns.names import find_unnamed_indices, read_column_names
 from noiseridge.tables.formats import TableInput, open_table
 from noiseridge.tables.formats.table import ColumnKind, Table
 from noiseridge.tables.read_options import ReadOptions
@@ -37,6 +37,7 @@ class TablePreview:
     """The named columns of a table, and where in the file the table was found."""
 
     columns: list[ColumnPreview]
+    has_unnamed_index: bool
     sheets: Sequence[str]
     sheet: str | None
     header_row: int | None
@@ -47,13 +48,21 @@ def preview_columns(
     content: TableInput, read_options: ReadOptions, target: str | None
 ) -> TablePreview:
     """Return a preview of the first block of `content`, and a description of all of `target`."""
-    read_options = replace(read_options, verbatim_labels=not isinstance(content, Path))
+    targets = [] if target is None else [target]
+    read_options = replace(
+        read_options, targets=targets, verbatim_labels=not isinstance(content, Path)
+    )
     table = open_table(content, read_options)
     if not isinstance(table, Table):
         raise InvalidInputError(
             "unsupported_format", "The file is svmlight, which has no named columns."
         )
-    names = read_column_names(table, read_options)
+    try:
+        names = read_column_names(table, read_options)
+    except InvalidInputError:
+        if len(table.sheets) < 2 or read_options.sheet is not None:
+            raise
+        return TablePreview([], False, table.sheets, table.sheet, table.header_line, None)
     check_shape_limit(0, len(names))
     named_columns = [column for column, name in enumerate(names) if name]
     readable_columns = [
@@ -99,7 +108,10 @@ def preview_columns(
         description = describe_target(
             content, table, replace(read_options, decimal=separator), target
         )
-    return TablePreview(previews, table.sheets, table.sheet, table.header_line, description)
+    has_index = any(table.has_values(column) for column in find_unnamed_indices(table, names))
+    return TablePreview(
+        previews, has_index, table.sheets, table.sheet, table.header_line, description
+    )
 
 
 def _read_first_block(table: Table, columns: list[int]) -> dict[int, pl.Series]:

@@ -80,11 +80,11 @@ class TableReader:
             return None
         return "," if self._get_separator() == "," else "."
 
-    def read_declared_group_order(self) -> list[str]:
-        """Return the levels of the groups column if it is an ordered category, or an empty list."""
+    def read_declared_group_order(self) -> list[str] | None:
+        """Return the levels of the groups column, as `Table.read_ordered_categories` does."""
         column = self.roles.groups
         if column is None or (cells := self.table.read_ordered_categories(column)) is None:
-            return []
+            return None
         is_verbatim = column in self.roles.verbatim
         labels = parse_labels(
             cells, self._parser.read_options, self._get_separator, is_verbatim=is_verbatim

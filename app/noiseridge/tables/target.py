@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from noiseridge.core.numerics.arrays import Vector
+from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.columns.categories import MAX_LEVEL_COUNT, sort_levels
 from noiseridge.tables.formats import TableInput
 from noiseridge.tables.formats.table import Table
@@ -94,6 +95,8 @@ def describe_target(
     )
     reader = TableReader(table, read_options, text_columns=None)
     scan = scan_input(reader, [InputPartition(content)], read_options, False, None)
+    if not scan.statistics.row_count:
+        raise InvalidInputError("no_rows", "The file has a header but no rows.")
     reader = scan.first_reader
     name = reader.roles.names[reader.roles.targets[0]]
     if reader.roles.text:

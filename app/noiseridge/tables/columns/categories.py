@@ -100,8 +100,8 @@ def to_category_level(file_label: str) -> str:
 
 
 def parse_level_value(level: str) -> Decimal | None:
-    """Return the exact number that `level` spells, with 1 and 0 for booleans, or else None."""
-    return parse_decimal(BOOLEAN_DIGITS.get(level.lower(), level))
+    """Return the exact number that `level` spells, such as 1 for true and 0.05 for 5%, or None."""
+    return parse_decimal(re.sub("%$", "e-2", BOOLEAN_DIGITS.get(level.lower(), level)))
 
 
 def sort_levels(levels: Collection[str]) -> list[str]:

@@ -33,11 +33,12 @@ class _SortKey(NamedTuple):
     position: Any
 
 
-def sort_groups(labels: Collection[str], declared_order: Sequence[str] = ()) -> GroupOrder:
+def sort_groups(labels: Collection[str], declared_order: Sequence[str] | None = None) -> GroupOrder:
     """Return `labels` in chronological order if that is certain, and else in `sort_levels` order.
 
-    `declared_order` has the levels of an ordered categorical column. Without it, the order is
-    certain if all notations that fit every label agree on it. For 2026.9 and 2026.10, they do not.
+    `declared_order` has the levels of an ordered categorical column, or is empty if the file has
+    lost them. Without it, the order is certain if all notations that fit every label agree on it.
+    For 2026.9 and 2026.10, they do not.
     """
     if declared_order and set(declared_order).issuperset(labels):
         used = set(labels)
@@ -48,7 +49,7 @@ def sort_groups(labels: Collection[str], declared_order: Sequence[str] = ()) -> 
     # 6.2025 and 62025 are numbers, but more probably a month and a year.
     alternative = _sort_by_notation(ordered, _parse_month_and_year)
     if orders and all(order == orders[0] for order in [*orders, alternative] if order):
-        return GroupOrder(orders[0], True)
+        return GroupOrder(orders[0], declared_order != [])
     return GroupOrder(ordered, False)
 
 

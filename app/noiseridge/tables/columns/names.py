@@ -24,26 +24,29 @@ def read_column_names(table: Table, read_options: ReadOptions) -> list[str]:
         "" if _PANDAS_INDEX_NAME.fullmatch(name) else normalize_name(name) for name in table.names
     ]
     line = table.header_line
+    subject = f"The header on {table.line_unit} {line}" if line else "The header"
+    hint, options = "", []
+    if table.sheet is not None:
+        subject += f" of the sheet {quote_text(table.sheet)}"
+    if others := [sheet for sheet in table.sheets if sheet != table.sheet]:
+        hint, options = f" To read {format_names(others)}, set `sheet`.", ["sheet"]
     if line and read_options.header_row is None and _is_data_row(names, table):
-        raise InvalidInputError(
-            "no_header",
-            f"The header on {table.line_unit} {line} looks like a row of data. If it is one, set "
-            "`header_row` to 0, and the columns are named x1, x2 and so on. If it holds the "
-            f"column names, set `header_row` to {line}.",
-            line=line,
-            options=("header_row",),
+        message = (
+            f"{subject} looks like a row of data. If it is one, set `header_row` to 0, and the "
+            "columns are named x1, x2 and so on. If it holds the column names, set `header_row` "
+            f"to {line}.{hint}"
         )
+        raise InvalidInputError("no_header", message, line=line, options=["header_row", *options])
     counts = Counter(filter(None, names))
     if len(counts) < counts.total():
         name = counts.most_common(1)[0][0]
         first, second, *_ = (number for number, other in enumerate(names, 1) if other == name)
-        location = f" on {table.line_unit} {line}" if line else ""
+        message = (
+            f"{subject} names both column {first} and column {second} {quote_text(name)}. "
+            f"Rename one.{hint}"
+        )
         raise InvalidInputError(
-            "duplicate_column",
-            f"The header{location} names both column {first} and column {second} "
-            f"{quote_text(name)}. Rename one.",
-            column=name,
-            line=line,
+            "duplicate_column", message, column=name, line=line, options=options
         )
     return names
 

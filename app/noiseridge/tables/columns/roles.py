@@ -188,9 +188,13 @@ def _select_default_features(
 
 
 def _find_stored_labels(table: Table, features: list[int], targets: list[int]) -> set[int]:
-    """Return the features stored as categories, and the targets stored as text, such as "01"."""
+    """Return the columns stored as categories, and the targets stored as text, such as "01"."""
     return {
-        *(column for column in features if table.names[column] in table.categorical_columns),
+        *(
+            column
+            for column in [*features, *targets]
+            if table.names[column] in table.categorical_columns
+        ),
         *(column for column in targets if table.samples[column] == "text"),
     }
 
@@ -243,7 +247,7 @@ def _make_column_kind_error(
 
 def _make_notes(table: Table, unnamed_index: list[int], saved_index: list[str]) -> list[Note]:
     notes = []
-    if any("".join(table.samples[column]).strip() for column in unnamed_index):
+    if any(map(table.has_values, unnamed_index)):
         message = "An unnamed column was treated as a row index and excluded."
         notes.append(Note("index_left_out", message))
     if saved_index:

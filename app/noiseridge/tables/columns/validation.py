@@ -264,7 +264,10 @@ class ColumnValidator:
                 "one. Correct the cell, or set `decimal`."
             ), ["decimal"]
         if occurrence.count == 1 and has_unit_row:
-            return "appears to be in a row of units under the header. Remove the row.", []
+            return (
+                "appears to be in a row of units under the header. Remove the row, or set "
+                "`header_row` if it is the header."
+            ), ["header_row"]
         prefix = "is not a number. Correct the cell,"
         if self.read_options.is_prediction:  # The model fixes the column roles.
             return f"{prefix} or list it in `missing_values`.", ["missing_values"]

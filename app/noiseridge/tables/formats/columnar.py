@@ -1,6 +1,7 @@
 """The base class for Parquet, Arrow and data frames, whose typed columns are read in batches."""
 
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from noiseridge.tables.read_options import ReadOptions
 
 BYTES_PER_VALUE = 8
 _MAX_TEXT_BYTES_PER_FRAME = 2**25
+_PERIOD_TYPE = re.compile(r"period\[\d*([A-Za-z]+)")
 # The common types that polars imports without a cast.
 _PLAIN_TYPES = frozenset(
     map(pa.type_for_alias, ["f8", "f4", "i8", "i4", "i2", "i1", "u1", "bool", "str", "large_str"])
@@ -67,7 +69,8 @@ class ColumnarTable(Table):
         self._ordered_columns = {
             name for name, data_type in fields if getattr(data_type, "ordered", False)
         }
-        # Only pandas' metadata identifies an index, or a categorical column of integers. It is
+        self._period_units: dict[int, str] = {}
+        # Only pandas' metadata identifies an index, a period, or a category of integers. It is
         # optional, so it is ignored if it is absent or malformed.
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             metadata = json.loads((schema.metadata or {})[b"pandas"])
@@ -79,6 +82,9 @@ class ColumnarTable(Table):
                     self.categorical_columns.add(column["field_name"])
                     if column["metadata"]["ordered"]:
                         self._ordered_columns.add(column["field_name"])
+                elif period := _PERIOD_TYPE.match(column["numpy_type"]):
+                    index = self.names.index(column["field_name"])
+                    self._period_units[index], kinds[index] = period[1], "date"
 
     def iter_blocks(
         self, columns: Sequence[int], numbers: Collection[int] = (), decimal: str | None = None
@@ -97,7 +103,8 @@ class ColumnarTable(Table):
                 if pa.types.is_dictionary(batch.column(0).type):
                     return _to_series(batch.column(0).dictionary)
                 break
-        return None
+        # Parquet stores an ordered category of numbers as plain numbers.
+        return pl.Series(dtype=pl.String) if self.samples[column] == "number" else None
 
     def iter_frames(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
         """Yield frames of the `columns`, checking the decompression limit after each batch.
@@ -112,7 +119,8 @@ class ColumnarTable(Table):
             max_row_bytes, text_bytes = _measure_dictionary_text(batch)
             decompressed_bytes += batch.get_total_buffer_size() + text_bytes
             check_decompression_limit(decompressed_bytes)
-            if not self.list_columns and _PLAIN_TYPES.issuperset(batch.schema.types):
+            is_plain = not (self.list_columns or self._period_units)
+            if is_plain and _PLAIN_TYPES.issuperset(batch.schema.types):
                 # One call for the whole batch avoids the overhead of polars for each column.
                 frame = pl.DataFrame(batch.rename_columns(list(map(str, columns))))
             else:
@@ -130,13 +138,15 @@ class ColumnarTable(Table):
         for column in columns:
             field_index = self.field_index_by_column[column]
             name = self.schema.field(field_index).name
-            if name not in self.list_columns:
-                series.append(_to_series(arrays[field_index]).alias(str(column)))
-                continue
-            if name not in expanded_lists:
-                expanded_lists[name] = self._expand_lists(name, arrays[field_index], row_offset)
-            element_index = column - self.list_columns[name].start
-            series.append(pl.Series(str(column), expanded_lists[name][element_index]))
+            if name in self.list_columns:
+                if name not in expanded_lists:
+                    expanded_lists[name] = self._expand_lists(name, arrays[field_index], row_offset)
+                cells = pl.Series(expanded_lists[name][column - self.list_columns[name].start])
+            elif column in self._period_units:
+                cells = _format_periods(arrays[field_index], self._period_units[column])
+            else:
+                cells = _to_series(arrays[field_index])
+            series.append(cells.alias(str(column)))
         return pl.DataFrame(series)
 
     def _find_list_length(
@@ -227,7 +237,28 @@ def _to_series(array: pa.Array) -> pl.Series:
         return pl.Series(array.cast(pa.string())).cast(pl.Float64)
     if data_type in (pa.float16(), pa.null()):
         return pl.Series(array.cast(pa.float64()))
-    return pl.Series(array.cast(pa.string()) if _classify_type(data_type) == "date" else array)
+    if _classify_type(data_type) != "date":
+        return pl.Series(array)
+    if getattr(data_type, "tz", None):
+        with suppress(pa.ArrowInvalid):
+            return pl.Series(array.cast(pa.string()))
+        # The zone is unknown on this system, but the values are stored in UTC.
+        array = array.cast(pa.timestamp(data_type.unit, "+00:00"))
+    return pl.Series(array.cast(pa.string()))
+
+
+def _format_periods(array: pa.Array, unit: str) -> pl.Series:
+    """Return the text of pandas periods, which are stored as the number of `unit`s since 1970.
+
+    Years, quarters, months and days are spelled as in pandas. Others keep that number.
+    """
+    ordinals = pl.Series(getattr(array, "storage", array))
+    if unit == "Q":
+        return (ordinals // 4 + 1970).cast(pl.String) + "Q" + (ordinals % 4 + 1).cast(pl.String)
+    if unit not in ("Y", "M", "D"):
+        return ordinals.cast(pl.String)
+    dates = ordinals.fill_null(0).to_numpy().astype(f"datetime64[{unit}]")
+    return pl.Series(dates.astype(str)).set(ordinals.is_null(), None)
 
 
 def _measure_dictionary_text(batch: pa.RecordBatch) -> tuple[int, int]:

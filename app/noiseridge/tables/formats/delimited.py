@@ -244,7 +244,8 @@ def _strip_empty_rows(chunk: bytes, separator: str) -> bytes:
     """Return `chunk` without the lines at its end that have only empty cells."""
     filled_length = len(chunk.rstrip(f'{separator}" \t\r\n{_DOS_END_OF_FILE}'.encode()))
     end = filled_length and (chunk.find(b"\n", filled_length) + 1 or len(chunk))
-    # An odd number of quotes means that these lines end a quoted cell.
+    if chunk.count(b'"', end) % 2:  # The last filled cell is quoted, and ends on a later line.
+        end = chunk.find(b"\n", chunk.index(b'"', end)) + 1 or len(chunk)
     return chunk if chunk.count(b'"', end) % 2 else chunk[:end]
 
 

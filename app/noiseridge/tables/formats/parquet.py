@@ -104,6 +104,7 @@ class ParquetTable(ColumnarTable):
         max_bytes = min(_MAX_POLARS_BYTES, get_limits().memory_bytes * _MAX_POLARS_MEMORY_FRACTION)
         return (
             len(self._row_groups) == self._metadata.num_row_groups
+            and not self._period_units
             and total_bytes <= max_bytes
             and {types[index] for index in field_indices} <= _PRIMITIVE_TYPES
             # polars inspects the type of every column, including those that are not requested.

@@ -68,8 +68,15 @@ class Table(ABC):
         """
 
     def read_ordered_categories(self, column: int) -> pl.Series | None:
-        """Return the categories of `column` in order, or None unless it is an ordered category."""
+        """Return the categories of `column` in order, or None unless it is an ordered category.
+
+        The result is empty if the format has lost the order.
+        """
         return None
+
+    def has_values(self, column: int) -> bool:
+        """Return whether `column` has a type, or a value among its first cells."""
+        return bool("".join(self.samples[column]).strip())
 
     def get_line_number(self, row_index: int) -> int:
         """Return the line number, from 1, of the data row `row_index`, for use in a message."""

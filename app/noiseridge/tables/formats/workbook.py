@@ -1,7 +1,7 @@
 """The reader for xlsx workbooks."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from noiseridge.core.numerics.arrays import Mask
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.tables.formats.table import (
     SAMPLE_ROW_COUNT,
@@ -19,10 +20,11 @@ from noiseridge.tables.formats.table import (
     translate_decoder_errors,
 )
 from noiseridge.tables.formats.workbook_xml import (
+    FRACTION,
     MERGED,
-    InvalidRange,
+    UNCALCULATED,
     check_workbook_size,
-    iter_invalid_ranges,
+    find_marked_cells,
 )
 from noiseridge.tables.header import (
     casefold_name,
@@ -71,8 +73,8 @@ class WorkbookTable(Table):
                 message = f"The sheet {quote_text(self.sheet)} is empty{location}."
                 raise InvalidInputError("empty_file", message)
             numbers = _read_numeric_cells(workbook, self.sheet)
-            invalid_ranges = iter_invalid_ranges(archive, self.sheet)
-            text, numbers = _mark_invalid_cells(text, numbers, header_index, invalid_ranges)
+            marks = find_marked_cells(archive, self.sheet, text.shape, header_index)
+            text, numbers = _replace_invalid_cells(text, numbers, marks)
         if header_index >= 0:
             self.header_line = header_index + 1
             self.names = [cell or "" for cell in text.row(header_index)]
@@ -83,6 +85,10 @@ class WorkbookTable(Table):
             is_kept = np.logical_or.accumulate(is_kept[::-1])[::-1]
         self._row_indices = np.flatnonzero(is_kept & (np.arange(len(text)) > header_index))
         self._text, self._numbers = text[self._row_indices], numbers[self._row_indices]
+        self._unit_masks: list[dict[str, Mask]] = [{} for _ in self.names]
+        for (column, mark), mask in marks.items():
+            if mark not in (MERGED, UNCALCULATED):
+                self._unit_masks[column][mark] = mask[self._row_indices]
         self.estimated_row_count = len(self._row_indices)
         self.samples = [tuple(cells[:SAMPLE_ROW_COUNT].fill_null("")) for cells in self._text]
 
@@ -98,20 +104,33 @@ class WorkbookTable(Table):
         return int(self._row_indices[row_index]) + 1
 
     def _build_column(self, column_index: int, *, is_numeric: bool) -> pl.Series:
-        """Return the column as floats if all of its cells are stored as numbers, else as text.
+        """Return the column as floats if all of its cells are plain numbers, and else as text.
 
-        fastexcel rounds a number that it converts to text, so numeric cells are formatted here.
-        `is_numeric` means that the caller will parse the text as numbers.
+        fastexcel rounds a number that it converts to text, so numeric cells are formatted here,
+        with their unit as in a CSV export. `is_numeric` means that the caller will parse the text
+        as numbers. A label has no currency sign, since only a whole number format would place it.
         """
         text = self._text.to_series(column_index)
         numbers = self._numbers.to_series(column_index)
         if (is_boolean := text.is_in(["true", "false"]).fill_null(False)).any():
             numbers = numbers.set(is_boolean, None)
-        if numbers.null_count() == text.null_count():
+        unit_masks = self._unit_masks[column_index]
+        if not unit_masks and numbers.null_count() == text.null_count():
             return numbers
+        symbols = np.full(len(text), "")
+        for unit, mask in unit_masks.items():
+            symbols[mask] = "%" if unit == FRACTION else unit if is_numeric or unit == "%" else ""
+        if FRACTION in unit_masks:
+            # Multiplying by 100 would turn 0.07 into 7.000000000000001.
+            percentages = numbers.map_elements(
+                lambda x: float(Decimal(repr(x)).scaleb(2)), pl.Float64
+            )
+            numbers = percentages.zip_with(pl.Series(unit_masks[FRACTION]), numbers)
         if is_numeric:
-            return numbers.map_elements(format_without_separator, pl.String).fill_null(text)
-        return numbers.cast(pl.String).str.strip_suffix(".0").fill_null(text)
+            digits = numbers.map_elements(format_without_separator, pl.String)
+        else:
+            digits = numbers.cast(pl.String).str.strip_suffix(".0")
+        return (digits + pl.Series(symbols, dtype=pl.String)).fill_null(text)
 
 
 def format_without_separator(number: float) -> str:
@@ -209,28 +228,17 @@ def _find_nonempty_rows(text: pl.DataFrame) -> pl.Series:
     return text.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
 
 
-def _mark_invalid_cells(
-    text: pl.DataFrame,
-    numbers: pl.DataFrame,
-    header_index: int,
-    invalid_ranges: Iterable[InvalidRange],
+def _replace_invalid_cells(
+    text: pl.DataFrame, numbers: pl.DataFrame, marks: dict[tuple[int, str], Mask]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return `text` and `numbers` with the cells of `invalid_ranges` set to their error value.
-
-    Only ranges that start below the header count. Those cells become null in `numbers`.
-    """
-    row_masks: dict[tuple[int, str], np.ndarray] = {}
-    for rows, columns, error_value in invalid_ranges:
-        if rows.start > header_index:
-            for column_index in range(text.width)[columns]:
-                key = (column_index, error_value)
-                row_masks.setdefault(key, np.zeros(len(text), bool))[rows] = True
+    """Return `text` with the error values among `marks`, and `numbers` with null in their place."""
     text_columns, number_columns = text.get_columns(), numbers.get_columns()
     is_nonempty_row = _find_nonempty_rows(text)
-    for (column_index, error_value), row_mask in row_masks.items():
+    for (column_index, mark), row_mask in marks.items():
         mask = pl.Series(row_mask)
-        if error_value == MERGED:  # The first cell of a merged range keeps its value.
+        if mark == MERGED:  # The first cell of a merged range keeps its value.
             mask = mask & text_columns[column_index].is_null() & is_nonempty_row
-        text_columns[column_index] = text_columns[column_index].set(mask, error_value)
-        number_columns[column_index] = number_columns[column_index].set(mask, None)
+        if mark in (MERGED, UNCALCULATED):
+            text_columns[column_index] = text_columns[column_index].set(mask, mark)
+            number_columns[column_index] = number_columns[column_index].set(mask, None)
     return pl.DataFrame(text_columns), pl.DataFrame(number_columns)

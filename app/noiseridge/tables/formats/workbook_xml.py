@@ -1,16 +1,21 @@
-"""Checks on a workbook's XML, for the properties that fastexcel does not report."""
+"""Read the properties that fastexcel does not report from a workbook's XML."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
+import numpy as np
+
+from noiseridge.core.costs import raise_if_cancelled
+from noiseridge.core.numerics.arrays import Mask
 from noiseridge.limits import check_decompression_limit
 
 # These error values replace the content of an invalid cell, as Excel's #DIV/0! does.
 UNCALCULATED = "#UNCALCULATED!"
 MERGED = "#MERGED!"
+# The mark of a cell whose number format shows 0.15 as 15%. A "%" is one that shows 15 as 15%.
+FRACTION = "fraction"
 
 # A pattern that can scan far starts at "<" and does not backtrack, so its time is linear.
 _CELL_START = rb"<(?:\w++:)?c(?=\s)"
@@ -29,19 +34,18 @@ _SHARED_STRING_INDEX = re.compile(
     _CELL_START + rb"""(?=[^<>]*?\st=["']s["'])[^<>]*+>\s*<[\w:]*v>(\d+)"""
 )
 _SHARED_STRING_END = re.compile(rb"</[\w:]*si>|<[\w:]*si/>")
+_STYLE_INDEX = re.compile(rb"""\ss=["'](\d{1,9})""")
+# The parts of a number format that are not shown: padding, and the start of "[$€-407]".
+_HIDDEN_FORMAT_TEXT = re.compile(r"[_*].|\[\$")
+_LITERAL_FORMAT_TEXT = re.compile(r'"[^"]*"|\\.')
+_UNIT_SYMBOL = re.compile("[$€£¥%]")
+# The built-in currency formats depend on the reader's locale, so they determine no unit.
+_BUILT_IN_FORMATS = {"9": "0%", "10": "0.00%"}
 _RECALCULATE_ON_LOAD = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
 
 # Estimates of the peak memory that reading a sheet takes.
 _MEMORY_BYTES_PER_CELL = 100
 _MEMORY_BYTES_PER_TEXT_BYTE = 4
-
-
-class InvalidRange(NamedTuple):
-    """A rectangle of cells, indexed as in fastexcel's frames, and the error value for them."""
-
-    rows: slice
-    columns: slice
-    error_value: str
 
 
 def check_workbook_size(archive: ZipFile) -> None:
@@ -68,25 +72,35 @@ def check_workbook_size(archive: ZipFile) -> None:
             check_decompression_limit(sheet_bytes, sheet_bytes)
 
 
-def iter_invalid_ranges(archive: ZipFile, sheet_name: str) -> Iterator[InvalidRange]:
-    """Yield the uncalculated formulas and the merged ranges, which read as empty or zero."""
+def find_marked_cells(
+    archive: ZipFile, sheet_name: str, shape: tuple[int, int], header_index: int
+) -> dict[tuple[int, str], Mask]:
+    """Return masks of the rows below the header, by column index in fastexcel's frame and by mark.
+
+    A mark is `UNCALCULATED` or `MERGED`, for cells that read as empty or zero; or `FRACTION` or a
+    unit symbol, for cells whose number format has one. `shape` is that of the frame.
+    """
     workbook_xml = archive.read("xl/workbook.xml")
     sheet_xml = archive.read(_find_sheet_path(archive, workbook_xml, sheet_name))
+    has_styles = "xl/styles.xml" in archive.namelist()
+    units = _read_style_units(archive.read("xl/styles.xml")) if has_styles else {}
     formulas = _FORMULA_CELL.findall(sheet_xml) if b"f>" in sheet_xml else []
     merged_ranges = _MERGED_RANGE.findall(sheet_xml)
-    if not (formulas or merged_ranges):
-        return
+    cells = _CELL_WITH_VALUE.findall(sheet_xml) if units or formulas or merged_ranges else []
     # fastexcel omits the columns to the left of the first cell that has a value.
-    used_columns = {letters for letters, _, _ in _CELL_WITH_VALUE.findall(sheet_xml)}
-    column_offset = min(map(_to_column_index, used_columns), default=0)
+    column_offset = min(map(_to_column_index, {letters for letters, _, _ in cells}), default=0)
+    masks: dict[tuple[int, str], Mask] = defaultdict(lambda: np.zeros(shape[0], bool))
 
-    def make_range(
-        left: bytes, top: bytes, right: bytes, bottom: bytes, error_value: str
-    ) -> InvalidRange:
-        start = max(_to_column_index(left) - column_offset, 0)
-        stop = max(_to_column_index(right) - column_offset + 1, 0)
-        return InvalidRange(slice(int(top) - 1, int(bottom)), slice(start, stop), error_value)
+    def mark_range(left: bytes, top: bytes, right: bytes, bottom: bytes, mark: str) -> None:
+        if int(top) - 1 > header_index:
+            start = max(_to_column_index(left) - column_offset, 0)
+            for column in range(start, min(_to_column_index(right) - column_offset + 1, shape[1])):
+                masks[column, mark][int(top) - 1 : int(bottom)] = True
 
+    for letters, row_number, attributes in cells if units else ():
+        style = _STYLE_INDEX.search(attributes)
+        if unit := units.get(int(style[1]) if style else 0):
+            mark_range(letters, row_number, letters, row_number, unit)
     # A library that cannot evaluate formulas caches 0 for each, and requests a recalculation.
     needs_recalculation = b"calcPr" not in workbook_xml or _RECALCULATE_ON_LOAD.search(workbook_xml)
     zero_is_placeholder = needs_recalculation and all(
@@ -95,9 +109,26 @@ def iter_invalid_ranges(archive: ZipFile, sheet_name: str) -> Iterator[InvalidRa
     for letters, row_number, attributes, value in formulas:
         has_cached_value = value or b'"str"' in attributes  # A string result can be empty.
         if not has_cached_value or (value == b"0" and zero_is_placeholder):
-            yield make_range(letters, row_number, letters, row_number, UNCALCULATED)
+            mark_range(letters, row_number, letters, row_number, UNCALCULATED)
     for left, top, right, bottom in merged_ranges:
-        yield make_range(left, top, right, bottom, MERGED)
+        raise_if_cancelled()
+        mark_range(left, top, right, bottom, MERGED)
+    return masks
+
+
+def _read_style_units(styles_xml: bytes) -> dict[int, str]:
+    """Return `FRACTION` or the unit symbol of each cell style that has one, by its index."""
+    styles = ElementTree.fromstring(styles_xml)
+    format_codes = _BUILT_IN_FORMATS | {
+        element.attrib["numFmtId"]: element.get("formatCode", "")[:255]  # This is Excel's limit.
+        for element in styles.iterfind("{*}numFmts/{*}numFmt")
+    }
+    units = {}
+    for index, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")):
+        code = _HIDDEN_FORMAT_TEXT.sub("", format_codes.get(style.get("numFmtId", ""), ""))
+        if symbol := _UNIT_SYMBOL.search(code):
+            units[index] = FRACTION if "%" in _LITERAL_FORMAT_TEXT.sub("", code) else symbol[0]
+    return units
 
 
 def _find_sheet_path(archive: ZipFile, workbook_xml: bytes, sheet_name: str) -> str:
