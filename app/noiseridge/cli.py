@@ -4,15 +4,15 @@ import atexit
 import gc
 import os
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 from noiseridge.commands import process
 from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.refusals import Refusal
-lazy from noiseridge.commands import operation, predict, serve, summarize
 lazy from noiseridge.commands.arguments import restore_stream_names
 lazy from noiseridge.commands.flags import add_option_flags, format_flag_hint, format_flags
 lazy from noiseridge.operations.operation import load_operation
@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         # The garbage collection of every module's objects at exit would take 0.1 s.
         atexit.register(gc.freeze)
         process.reopen_closed_streams()
+        # A summary has users' names, which the encoding of standard output may lack.
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         if command != "serve":  # uvicorn has its own signal handlers.
             process.exit_on_termination()
     try:
@@ -49,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if "output" in arguments:
             arguments.has_output_flag = arguments.output is not None
             arguments.output = process.resolve_output_path(arguments.output)
-        _dispatch_command(arguments)
+        module_name = command if command in ("serve", "predict", "summarize") else "operation"
+        import_module(f"noiseridge.commands.{module_name}").run_command(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(_SIGINT_EXIT_STATUS)
@@ -63,19 +66,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         if argv is None:
             process.discard_standard_output()
         sys.exit(f"noiseridge: {error}")
-
-
-def _dispatch_command(arguments: Namespace) -> None:
-    """Import and run one subcommand. A dict of the modules would resolve all the lazy imports."""
-    match arguments.command:
-        case "serve":
-            serve.run_command(arguments)
-        case "predict":
-            predict.run_command(arguments)
-        case "summarize":
-            summarize.run_command(arguments)
-        case _:
-            operation.run_command(arguments)
 
 
 def _build_parser(command: str | None) -> ArgumentParser:

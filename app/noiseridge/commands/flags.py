@@ -107,17 +107,32 @@ def extract_request_fields(arguments: Namespace, model: type[BaseModel]) -> dict
 
 
 def format_flags(options: Mapping[str, Any]) -> str:
-    """Return the flags that set `options`, quoted for a POSIX shell."""
+    """Return the flags that set `options`, none of which is false, quoted for bash or zsh."""
     words = []
     for option, value in options.items():
-        values = value if isinstance(value, list) else [value]
+        values = value if isinstance(value, list) else [] if value is True else [value]
         words.append(_get_flag_names(option)[0])
-        words += [item if isinstance(item, str) else json.dumps(item) for item in values]
-    return shlex.join(words)
+        words += (
+            _quote_word(item if isinstance(item, str) else json.dumps(item)) for item in values
+        )
+    return " ".join(words)
+
+
+def _quote_word(word: str) -> str:
+    """Return `word` quoted for a shell, with any control characters escaped."""
+    if word.startswith(
+        "-"
+    ):  # It would be parsed as a flag. A column's name is stripped on reading.
+        word = f" {word}"
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"
 
 
 def format_flag_hint(refusal: Refusal, arguments: Namespace) -> str:
     """Return a line with the flags of this command that can fix `refusal`, if there are any."""
+    if refusal.suggested_options:
+        return f"\nTo proceed, add: {format_flags(refusal.suggested_options)}"
     # A field of a JSON flag, such as "noise.sigma", is set by that flag.
     options = (name if name in arguments else name.partition(".")[0] for name in refusal.options)
     flags = dict.fromkeys(_get_flag_names(name)[0] for name in options if name in arguments)

@@ -1,5 +1,6 @@
 """The `--noise-samples` flag: an empirical noise from a file of measured errors."""
 
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,20 @@ from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.source import InputPartition, read_source
 
 
-def read_empirical_noise(path: Path, noise: Any, decimal: str | None) -> dict[str, Any]:
+def read_empirical_noise(path: Path, arguments: Namespace) -> dict[str, Any]:
     """Return the `noise` option whose samples are the numeric columns of the file at `path`.
 
-    `noise` is the value of `--noise`, which may give the `scale`.
+    `--noise` may give the `scale`, and `--decimal` and `--text-encoding` apply to this file too.
     """
-    fields = {} if noise is None else noise
+    fields = {} if arguments.noise is None else arguments.noise
     is_empirical = isinstance(fields, dict) and fields.get("kind", "empirical") == "empirical"
     if not is_empirical or fields.keys() - {"kind", "scale"}:
         message = 'With --noise-samples, --noise can only set the scale, as in {"scale": 2}.'
         raise InvalidInputError("invalid_request", message, options=("noise", "noise_samples"))
     # Names such as wavelengths look like data, so the header is not left to detection.
-    read_options = ReadOptions(decimal=decimal, header_row=1)
+    read_options = ReadOptions(
+        decimal=arguments.decimal, text_encoding=arguments.text_encoding, header_row=1
+    )
     try:
         previews = preview_columns(path, read_options, target=None).columns
         names = [column.name for column in previews if column.kind == "number"]

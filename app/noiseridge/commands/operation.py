@@ -31,7 +31,7 @@ def run_command(arguments: Namespace) -> None:
     with run_with_progress():
         if samples_path := vars(arguments).get("noise_samples"):
             [samples_path] = resolve_input_paths([samples_path], arguments.output, plot_path)
-            fields["noise"] = read_empirical_noise(samples_path, arguments.noise, arguments.decimal)
+            fields["noise"] = read_empirical_noise(samples_path, arguments)
         request = validate_request(operation.upload_request, fields)
         partitions = list_partitions(paths, by_row_group=False)
         response = operation.execute(request, partitions, lambda: None)

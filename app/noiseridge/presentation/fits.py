@@ -81,7 +81,7 @@ def describe_attenuation(response: AttenuationAnswer, context: Context) -> Descr
         _format_change(response.dataset, index, response.original, response.attenuated) + ".",
     ]
     fits = {"original": response.original, "attenuated": response.attenuated}
-    columns = {"reliability": np.r_[np.nan, response.reliability]}
+    columns = {"reliability": response.reliability}
     return _compare_fits(sentences, response.dataset, fits, columns, response.reliability < 1)
 
 
@@ -98,8 +98,11 @@ def describe_correction(response: CorrectionAnswer, context: Context) -> Descrip
     feature_count = format_count(has_error.sum(), "feature")
     sentences = [f"Corrected for the measurement error of {feature_count}.", f"{change}."]
     fits = {"naive": naive, "corrected": corrected}
-    errors = corrected.standard_errors
-    columns = {"standard_error": None if errors is None else np.r_[np.nan, errors]}
+    columns = {}
+    for prefix, fit in (("", corrected), ("naive_", naive)):
+        if fit.confidence_intervals is not None:
+            columns[f"{prefix}lower"], columns[f"{prefix}upper"] = fit.confidence_intervals.T
+            columns.setdefault("standard_error", corrected.standard_errors)
     return _compare_fits(sentences, response.dataset, fits, columns, has_error, coverage)
 
 
@@ -114,7 +117,7 @@ def _compare_fits(
     """Return a description with a column and a series for each of `fits` that is not None.
 
     The features with `has_error` rank first, and then those with the largest scaled coefficients
-    in the first fit. `coverage` is that of any confidence intervals.
+    in the first fit. `extra_columns` have no intercept, and `coverage` is that of any intervals.
     """
     fits = {name: fit for name, fit in fits.items() if fit}
     first_fit = next(iter(fits.values()), None)
@@ -131,15 +134,16 @@ def _compare_fits(
         elif getattr(fit, "confidence_intervals", None) is not None:
             label += f", with {coverage} interval"
             bounds = fit.confidence_intervals.T
-            columns[f"{name}_lower"], columns[f"{name}_upper"] = np.insert(bounds, 0, np.nan, 1)
         scaled_bounds = None if bounds is None else list((bounds * dataset.scales)[:, indices])
         series.append(Series(label, fit.scaled_coefficients[indices], scaled_bounds))
+    columns |= {name: np.r_[np.nan, values] for name, values in (extra_columns or {}).items()}
     names = dataset.feature_names
-    reason = "with smaller effects" if first_fit and has_error is None else ""
-    table = build_coefficient_table(names, {**columns, **(extra_columns or {})}, effects, reason)
+    value_label = "coefficient" if (dataset.scales == 1).all() else "scaled coefficient"
+    reason = f"with smaller {value_label}s" if first_fit and has_error is None else ""
+    table = build_coefficient_table(names, columns, effects, reason)
     chart = DotChart(
         f"Coefficients of {format_subset(len(indices), len(names), 'feature')}",
-        "coefficient" if (dataset.scales == 1).all() else "coefficient of the scaled feature",
+        value_label,
         [format_name(names[index]) for index in indices],
         series,
     )

@@ -7,6 +7,7 @@ from itertools import cycle
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from noiseridge.presentation.description import DotChart, LineChart, format_number
 
@@ -47,6 +48,10 @@ def _draw_dots(axes: Axes, chart: DotChart) -> None:
     offsets = np.linspace(-0.5, 0.5, len(chart.series) + 2)[1:-1]
     for series, offset, marker in zip(chart.series, offsets, cycle("osD^"), strict=False):
         axes.plot(series.values, positions + offset, marker, markersize=4)
+    # Least squares on collinear features can be thousands of times larger than the first fit.
+    sizes = [np.abs(series.values).max() for series in chart.series]
+    if sizes and 0 < 10 * sizes[0] < max(sizes):
+        axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(sizes[0])), linscale=4)
     axes.axvline(0, color="gray", linewidth=0.8)
     bounds = np.ravel([series.bounds for series in chart.series if series.bounds])
     axes.update_datalim(np.c_[bounds, np.zeros(len(bounds))])
@@ -72,17 +77,21 @@ def _draw_lines(axes: Axes, chart: LineChart) -> None:
             axes.fill_between(x, *np.array(series.bounds)[:, order], alpha=0.2, linewidth=0)
     if chart.x_scale == "count":
         axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
-        axes.set_ylim(bottom=0)
+    elif x[0] > 0 and chart.x_scale == "logit":
+        axes.set_xscale("logit")
+        axes.locator_params("x", nbins=7)
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:.12g}"), minor_locator=NullLocator())
     elif x[0] > 0:
-        axes.set_xscale(chart.x_scale)
+        axes.set_xscale("log")
     elif x[-1] > 0:  # A logarithmic scale cannot show level 0.
         axes.set_xscale("symlog", linthresh=x[x > 0][0])
+    values = chart.series[0].values[np.isfinite(chart.series[0].values)]
+    if len(chart.series) == 1 and len(values) and 0 < 100 * values.min() < values.max():
+        axes.set_yscale("log")
+    axes.set_xlabel(chart.x_label)
     if chart.selected_x is not None:
         axes.axvline(chart.selected_x, color="black", linestyle="--", linewidth=0.8)
-    selection = (
-        "" if chart.selected_x is None else f" (selected: {format_number(chart.selected_x)})"
-    )
-    axes.set_xlabel(chart.x_label + selection)
+        axes.set_xlabel(f"{chart.x_label} (selected: {format_number(chart.selected_x)})")
 
 
 def _escape_text(text: str) -> str:
