@@ -149,13 +149,13 @@ def test_passthrough_rows_stay_aligned_across_chunks(tmp_path, monkeypatch, caps
 
 
 @pytest.mark.parametrize("encoding", ["one_hot", "reference"])
-def test_plain_records_equal_a_data_frame(encoding, monkeypatch):
+def test_records_equal_a_data_frame(encoding, monkeypatch):
     table = TABLE.assign(shade=list("xyzxyz"), height=[3, 1, 4, 1, 5, 9], sold=TABLE.y > 12)
     model = noiseridge.train(table, target="y", encoding=encoding, penalty={"alpha": 1}).model
     frame = table.replace(9, 9000)
     options = {"model": model, "passthrough": ["height", "zone"]}
     expected = noiseridge.predict(frame, **options)
-    monkeypatch.delattr("noiseridge.operations.predict.predictions.convert_records")
+    monkeypatch.delattr("noiseridge.operations.predict.predictions.open_table")
     actual = noiseridge.predict(frame.to_dict("records"), **options)
     assert_close(actual.predictions, expected.predictions)
     assert (actual.passthrough, actual.notes) == (expected.passthrough, expected.notes)

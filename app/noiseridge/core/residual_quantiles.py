@@ -94,7 +94,7 @@ def _compute_bounds(residuals: Vector, counts: Vector) -> tuple[Matrix, np.ndarr
     The bounds have shape (2, coverage_count). The mask is false where k is 0, and the bounds are
     then the extremes.
     """
-    ranks = _compute_tail_ranks(counts.sum(), COVERAGES)
+    ranks = _compute_tail_ranks(float(counts.sum()), COVERAGES)
     lower = residuals[_find_ranks(counts, ranks)]
     upper = residuals[::-1][_find_ranks(counts[::-1], ranks)]
     return np.array([lower, upper]), ranks >= 1

@@ -1,6 +1,7 @@
 """Convert pandas, polars and Arrow data frames to Arrow tables, without importing pandas."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow as pa
 from noiseridge.tables.columns.categories import normalize_label
 from noiseridge.tables.columns.numbers import is_numeric_column
 from noiseridge.tables.fork_safety import claim_polars_pool
-from noiseridge.tables.records import format_cell
+from noiseridge.tables.formats.workbook import format_without_separator
 
 # pandas takes as long to hand over one column as to copy a few thousand cells. The columns of a
 # frame that is at most this tall and at least this wide are therefore copied together.
@@ -60,10 +61,10 @@ def _convert_numeric_columns(frame: Any) -> dict[int, pa.Array]:
     return arrays
 
 
-def extract_finite_matrix(frame: Any, names: Sequence[str]) -> np.ndarray | None:
+def extract_numeric_matrix(frame: Any, names: Sequence[str]) -> np.ndarray | None:
     """Return the columns `names` of a pandas `frame` as a float64 matrix, in that order.
 
-    Return None unless each name matches one column exactly, and all its cells are finite numbers.
+    Return None unless each name matches one column exactly, and its cells are finite or NaN.
     """
     if not hasattr(frame, "iloc") or frame.size > _MAX_COPIED_CELL_COUNT or not len(frame):
         return None
@@ -74,7 +75,7 @@ def extract_finite_matrix(frame: Any, names: Sequence[str]) -> np.ndarray | None
     if not all(map(_is_numpy_number, set(selected.dtypes.tolist()))):
         return None
     matrix: np.ndarray = selected.to_numpy(float)
-    return matrix if np.isfinite(matrix).all() else None
+    return None if np.isinf(matrix).any() else matrix
 
 
 def _is_numpy_number(dtype: Any) -> bool:
@@ -115,7 +116,17 @@ def to_arrow_array(values: Any) -> Any:
     is_numeric = any(isinstance(cell, float) for cell in cells) and is_numeric_column(
         [normalize_label(cell) for cell in cells if cell is not None]
     )
-    return pa.array([format_cell(cell, is_numeric) for cell in cells], pa.string())
+    return pa.array([_format_cell(cell, is_numeric) for cell in cells], pa.string())
+
+
+def _format_cell(value: object, is_numeric: bool) -> str | None:
+    """Return the text of `value`, in a column of mixed types.
+
+    If the column `is_numeric`, a float's text has the same value under either decimal separator.
+    """
+    if isinstance(value, float) and is_numeric and math.isfinite(value):
+        return format_without_separator(float(value))
+    return None if value is None else normalize_label(value)
 
 
 def _convert_categories(values: Any) -> pa.DictionaryArray:

@@ -13,7 +13,7 @@ from noiseridge.core.numerics.arrays import is_sparse
 from noiseridge.library.arrays import make_argument_error, to_float_array
 from noiseridge.library.frames import (
     append_index_columns,
-    extract_finite_matrix,
+    extract_numeric_matrix,
     is_data_frame,
     is_null,
     to_arrow_table,
@@ -28,6 +28,7 @@ from noiseridge.library.row_options import (
 )
 from noiseridge.operations.operation import Operation
 from noiseridge.operations.parsing import validate_request
+from noiseridge.operations.predict.schemas import FrameRows, PredictRequest
 from noiseridge.operations.schemas.data import make_data_error
 from noiseridge.operations.schemas.prepared_model import PreparedModel
 from noiseridge.operations.schemas.upload import ColumnOptions, FileOptions
@@ -49,8 +50,8 @@ def build_request(
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(options.get("missing"), str) and options["missing"] == "error":
         del options["missing"]  # Passing the default must equal omitting it.
-    if options.keys() == {"model"} and is_data_frame(x):
-        x = _simplify_new_rows(x, options["model"].prepared.columns)
+    if "model" in options and is_data_frame(x) and (rows := _decode_numeric_frame(x, options)):
+        return validate_request(PredictRequest, to_json_value(options) | {"data": rows}), []
     check_indexes(x, options)
     partitions = _build_partitions(x, options)
     if partitions or operation.json_request is None:
@@ -86,15 +87,16 @@ def _has_ambiguous_codes(columns: Columns) -> bool:
     return are_numbers and any(levels != ["0", "1"] for levels in level_lists)
 
 
-def _simplify_new_rows(frame: Any, columns: Columns) -> Any:
-    """Return the model's `columns` of `frame` as a matrix, or `frame` if its cells need parsing.
+def _decode_numeric_frame(frame: Any, options: Mapping[str, Any]) -> FrameRows | None:
+    """Return the model's columns of `frame` as a matrix, or None if they need the table reader.
 
-    The table reader has a fixed cost for each column, which a matrix avoids.
+    That reader has a fixed cost for each column, which a matrix avoids.
     """
-    if columns.categories or columns.units or columns.missing_values or columns.boolean_columns:
-        return frame
-    matrix = extract_finite_matrix(frame, columns.inputs)
-    return frame if matrix is None else matrix
+    columns = options["model"].prepared.columns
+    if columns.categories or columns.units or options.keys() - {"model", "missing", "interval"}:
+        return None
+    matrix = extract_numeric_matrix(frame, columns.inputs)
+    return None if matrix is None else FrameRows(x=matrix)
 
 
 def _build_partitions(x: Any, options: dict[str, Any]) -> list[InputPartition]:
@@ -110,7 +112,9 @@ def _build_partitions(x: Any, options: dict[str, Any]) -> list[InputPartition]:
     elif _should_read_as_table(x, options):
         matrix = to_float_array(x, "x", dimensions=(2,), check_finite=False)
         column_count = matrix.shape[1]
-        names = options.pop("feature_names", None) or _get_default_names(options, column_count)
+        names = to_json_value(options.pop("feature_names", None)) or _get_default_names(
+            options, column_count
+        )
         if len(names) != column_count:
             message = f"The rows have {column_count:,} features, and not {len(names):,}."
             raise make_data_error("x", message)
@@ -170,7 +174,8 @@ def _extract_data(x: Any, options: dict[str, Any], allow_multiple_targets: bool)
         }
     elif _is_record_list(x) and "model" in options:
         data["records"] = [
-            {name: None if is_null(value) else value for name, value in row.items()} for row in x
+            {str(name): None if is_null(value) else value for name, value in row.items()}
+            for row in x
         ]
     elif x is not None:
         # `predict` checks each chunk of rows while it is in the cache.

@@ -43,22 +43,39 @@ def check_units(
     for index, (model_name, column) in enumerate(zip(model_names, roles.numeric, strict=True)):
         name = roles.names[column]
         expected, actual = columns.units.get(model_name), new_units.get(name)
-        if expected == actual:
-            continue
-        bounds = float(numeric_range.lower[index]), float(numeric_range.upper[index])
-        if expected and actual:
-            hint = f"Convert the values to {expected}."
-        elif expected == "%" and _has_dropped_percent_sign(signed_magnitudes[index], *bounds):
-            hint = "Its values are too large to be fractions. Write 5% as 5%, or as 0.05."
-        elif actual == "%" and _has_added_percent_sign(means[index], *bounds):
-            hint = "5% is read as 0.05, which is far below the training values. Remove the signs."
-        else:
-            continue
-        message = (
-            f"Column {quote_text(name)} has {_describe_unit(actual)}, but in training it had "
-            f"{_describe_unit(expected)}. {hint}"
-        )
-        raise InvalidInputError("unit_differs", message, column=name)
+        if reason := find_unit_conflict(
+            expected, actual, means[index], signed_magnitudes[index], numeric_range, index
+        ):
+            message = f"Column {quote_text(name)} {reason}"
+            raise InvalidInputError("unit_differs", message, column=name)
+
+
+def find_unit_conflict(
+    expected: str | None,
+    actual: str | None,
+    mean: float,
+    signed_magnitude: float,
+    numeric_range: TypicalRange,
+    index: int,
+) -> str | None:
+    """Return the predicate of a sentence on why values with the unit `actual` are rejected, if so.
+
+    The values have that `mean` and mean magnitude, and belong to feature `index` of the range.
+    """
+    if expected == actual:
+        return None
+    bounds = float(numeric_range.lower[index]), float(numeric_range.upper[index])
+    if expected and actual:
+        hint = f"Convert the values to {expected}."
+    elif expected == "%" and _has_dropped_percent_sign(signed_magnitude, *bounds):
+        hint = "That is too large for a fraction. Write 5% as 5%, or as 0.05."
+    elif actual == "%" and _has_added_percent_sign(mean, *bounds):
+        hint = "5% is read as 0.05, which is far below the training values. Remove the signs."
+    else:
+        return None
+    return (
+        f"has {_describe_unit(actual)}, but in training it had {_describe_unit(expected)}. {hint}"
+    )
 
 
 def _has_dropped_percent_sign(value: float, lower: float, upper: float) -> bool:
@@ -76,7 +93,7 @@ def _has_added_percent_sign(mean: float, lower: float, upper: float) -> bool:
 
 
 def _describe_unit(symbol: str | None) -> str:
-    return f"the unit {symbol}" if symbol else "plain numbers"
+    return f"the unit {symbol}" if symbol else "no unit"
 
 
 def align_sparse_features(

@@ -1,76 +1,160 @@
-"""Convert a list of JSON objects to a table, whose cells are then read like those of a file."""
+"""Parse the values of JSON objects by the rules of a file's cells, each object as its own file."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from itertools import chain
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from types import NoneType
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
+import polars as pl
 
-from noiseridge.limits import check_decoding_limit
-from noiseridge.refusals import InvalidInputError, quote_text
+from noiseridge.core.data.typical_range import TypicalRange
+from noiseridge.core.numerics.arrays import Indices, Matrix
+from noiseridge.refusals import quote_text
+from noiseridge.source import Columns
+from noiseridge.tables.columns import numbers
 from noiseridge.tables.columns.categories import normalize_label
-from noiseridge.tables.formats.workbook import format_without_separator
-from noiseridge.tables.header import casefold_name
+from noiseridge.tables.columns.encoding import _LevelIndices as LevelIndices
+from noiseridge.tables.columns.labels import parse_labels
+from noiseridge.tables.fork_safety import claim_polars_pool
+from noiseridge.tables.model_rules import find_unit_conflict
+from noiseridge.tables.read_options import ReadOptions
+from noiseridge.tables.row_source import MISSING_CODE, RowError, encode_labels
 
-# An Arrow array's own objects cost as much time and memory as this many cells.
-_CELLS_PER_COLUMN = 200
-_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
+type Record = Mapping[str, Any]
+
+_NUMBER_TYPES = (Real, Decimal, np.bool_, NoneType)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def convert_records(records: Sequence[Mapping[str, Any]], numeric: Collection[str]) -> pa.Table:
-    """Return a column for each key of any of the `records`. An absent key is a missing value.
+class RecordParser:
+    """A parser of records whose keys are the names in `columns`. It raises `RowError`.
 
-    `numeric` names the columns that will be parsed as numbers, in any letter case.
+    `read_options` is from `build_read_options`, and `typical_range` is that of the numeric inputs.
+    `percent_names` collects the columns in which a percentage was read.
     """
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    cell_count = (len(records) + _CELLS_PER_COLUMN) * len(names)
-    check_decoding_limit(cell_count)
-    numeric_keys = set(map(casefold_name, numeric))
-    arrays = [
-        _convert_column(
-            name, [row.get(name) for row in records], casefold_name(name) in numeric_keys
-        )
-        for name in names
-    ]
-    return pa.table(arrays, names)
+
+    def __init__(
+        self, columns: Columns, read_options: ReadOptions, typical_range: TypicalRange
+    ) -> None:
+        self._columns, self._read_options, self._range = columns, read_options, typical_range
+        self.percent_names: dict[str, None] = {}
+
+    def parse_numbers(self, records: Sequence[Record], names: Sequence[str]) -> Matrix:
+        """Return the values of the numeric inputs `names`, with NaN for a missing one."""
+        cells = [record.get(name) for record in records for name in names]
+        symbols = np.zeros(len(cells), np.uint16)
+        text_types = {kind for kind in set(map(type, cells)) if not issubclass(kind, _NUMBER_TYPES)}
+        if text_types:
+            is_text = [type(cell) in text_types for cell in cells]
+            self._parse_texts(cells, np.flatnonzero(is_text).tolist(), names, symbols)
+        try:
+            values = np.array(cells, float)
+        except OverflowError:  # A Decimal becomes infinite, which is rejected with its position.
+            values = np.array(
+                [Decimal(cell) if type(cell) is int else cell for cell in cells], float
+            )
+        values = values.reshape(len(records), len(names))
+        if text_types or self._columns.units:
+            self._check_units(values, symbols.reshape(values.shape), names)
+        return values
+
+    def parse_labels(
+        self, records: Sequence[Record], levels: Mapping[str, LevelIndices]
+    ) -> Indices:
+        """Return the codes of the categorical inputs, whose `levels` are given by name."""
+        codes = np.empty((len(levels), len(records)), np.int32)
+        separator = self._read_options.decimal or self._columns.decimal or "."
+        for column_codes, (name, indices) in zip(codes, levels.items(), strict=True):
+            texts = [
+                format_value(record.get(name), row, name) for row, record in enumerate(records)
+            ]
+            exact_codes = [MISSING_CODE if text is None else indices.get(text) for text in texts]
+            if None in exact_codes or self._read_options.missing_values:
+                claim_polars_pool()
+                cells = pl.Series(texts, dtype=pl.String)
+                labels = parse_labels(
+                    cells, self._read_options, lambda: separator, model_levels=indices
+                )
+                column_codes[:] = encode_labels(labels, indices)
+            else:
+                column_codes[:] = exact_codes
+        return codes.T
+
+    def _parse_texts(
+        self, cells: list[Any], text_indices: list[int], names: Sequence[str], symbols: Indices
+    ) -> None:
+        """Replace the `cells` at `text_indices` by numbers, and set their entries of `symbols`."""
+        claim_polars_pool()
+        indices_by_row, indices_by_separator = defaultdict(list), defaultdict(list)
+        for index in text_indices:
+            row, column = divmod(index, len(names))
+            cells[index] = format_value(cells[index], row, names[column])
+            indices_by_row[row].append(index)
+        for row, indices in indices_by_row.items():
+            texts = {names[index % len(names)]: cells[index] for index in indices}
+            indices_by_separator[self._find_separator(texts, row)] += indices
+        for separator, indices in indices_by_separator.items():
+            values, symbols[indices] = numbers.parse_numbers(
+                pl.Series([cells[index] for index in indices]),
+                lambda: separator,  # noqa: B023
+                self._read_options.get_missing_markers(),
+            )
+            for index, value in zip(indices, values.tolist(), strict=True):
+                if abs(value) == np.inf:
+                    row, column = divmod(index, len(names))
+                    raise _make_not_a_number_error(cells[index], row, names[column])
+                cells[index] = value
+
+    def _find_separator(self, texts: Mapping[str, str], row: int) -> str:
+        """Return the decimal separator of one record, whose numeric `texts` are given by name."""
+        had_comma = self._columns.decimal == ","  # In training, "1.500" was 1500.
+        if self._read_options.decimal or not (had_comma or "," in "".join(texts.values())):
+            return self._read_options.decimal or "."
+        if separator := numbers.infer_decimal_separator(texts.values()):
+            return separator
+        for name, text in texts.items():
+            if numbers.is_number(text) and ("," in text or (had_comma and "." in text)):
+                reason = (
+                    f"{quote_text(text)} could have a decimal separator or a thousands separator. "
+                    'Set `decimal` to "." or ",".'
+                )
+                raise RowError(row, "ambiguous_number", reason, name, ("decimal",))
+        return "."
+
+    def _check_units(self, values: Matrix, symbols: Indices, names: Sequence[str]) -> None:
+        """Reject a value whose unit contradicts training. `symbols` has code points, or 0."""
+        units = [self._columns.units.get(name) for name in names]
+        has_symbol = symbols > numbers.BOOLEAN_FORMAT
+        is_suspect = has_symbol | [unit == "%" for unit in units]
+        markers = numbers.parse_numeric_markers(self._read_options.missing_values)
+        is_suspect &= np.isfinite(values) & ~np.isin(values, markers)
+        for row, column in np.argwhere(is_suspect).tolist():
+            unit = chr(symbols[row, column]) if has_symbol[row, column] else None
+            value = float(values[row, column])
+            if reason := find_unit_conflict(units[column], unit, value, value, self._range, column):
+                raise RowError(row, "unit_differs", f"The value {reason}", names[column])
+            if unit == "%":
+                self.percent_names[names[column]] = None
 
 
-def _convert_column(name: str, values: list[Any], is_numeric: bool) -> pa.Array:
-    """Return `values` with their common type, or as text if they have none."""
-    types = set(map(type, values)) - {NoneType}
-    if any(issubclass(value_type, Mapping | list | tuple) for value_type in types):
-        return _convert_nested_column(values)
-    # Arrow would convert a boolean among floats to a number, and so lose its label.
-    if len(types) == 1 or bool not in types:
-        with suppress(*_CONVERSION_ERRORS):
-            return pa.array(values)
-    try:
-        return pa.array([format_cell(value, is_numeric) for value in values], pa.string())
-    except UnicodeError:
-        message = f"Column {quote_text(name)} has text that is not valid Unicode. Correct it."
-        raise InvalidInputError("invalid_data", message, "/data/records", columns=(name,)) from None
+def format_value(value: object, row: int, name: str) -> str | None:
+    """Return the text of the `value` that the record with index `row` has for `name`."""
+    if value is None or (type(value) is str and value.isascii()):
+        return value
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        raise RowError(row, "not_a_feature", "The value must be a number or text.", name)
+    if _SURROGATE.search(text := normalize_label(value)):
+        raise RowError(row, "invalid_data", "The text is not valid Unicode. Correct it.", name)
+    return text
 
 
-def _convert_nested_column(values: list[Any]) -> pa.Array:
-    """Return lists of numbers as such, and other nested `values` as a type that no model reads.
-
-    Arrow's own inference would give every object a field for each key of all the objects.
-    """
-    with suppress(*_CONVERSION_ERRORS):
-        return pa.array(values, pa.list_(pa.float64()))
-    return pa.nulls(len(values), pa.struct([]))
-
-
-def format_cell(value: object, is_numeric: bool) -> str | None:
-    """Return the text of `value`, in a column of mixed types.
-
-    If the column `is_numeric`, a float's text has the same value under either decimal separator.
-    """
-    if value is None:
-        return None
-    if isinstance(value, float) and is_numeric and math.isfinite(value):
-        return format_without_separator(float(value))
-    return normalize_label(value)
+def _make_not_a_number_error(text: str, row: int, name: str) -> RowError:
+    hint, option = "list it in `missing_values`", "missing_values"
+    if len(numbers.find_valid_separators(text)) == 1:
+        hint, option = "set `decimal` to its decimal separator", "decimal"
+    reason = f"{quote_text(text)} is not a number. Correct the value, or {hint}."
+    return RowError(row, "not_a_number", reason, name, (option,))

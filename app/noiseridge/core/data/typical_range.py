@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
 
 # A value is distant if it is more than this many standard deviations from the training mean.
 MAX_STANDARD_DEVIATIONS = 10
@@ -28,7 +28,7 @@ class TypicalRange:
     @staticmethod
     @np.errstate(all="ignore")
     def from_statistics(
-        means: Vector, standard_deviations: Vector, is_sparse: bool
+        means: Vector, standard_deviations: Vector, for_sparse_rows: bool
     ) -> TypicalRange:
         """Return the range of the values that dense or sparse rows store.
 
@@ -38,7 +38,7 @@ class TypicalRange:
         """
         mean_squares = standard_deviations**2 + means**2
         scales = standard_deviations
-        if is_sparse:
+        if for_sparse_rows:
             scales = np.where(means == 0, np.inf, np.fmax(scales, mean_squares / np.abs(means)))
         margins = MAX_STANDARD_DEVIATIONS * scales + _RELATIVE_TOLERANCE * np.abs(means)
         is_binary = np.abs(mean_squares - means) <= _RELATIVE_TOLERANCE * means
@@ -50,20 +50,22 @@ class TypicalRange:
     def select_features(self, features: Mask | Indices) -> TypicalRange:
         return TypicalRange(self.lower[features], self.upper[features])
 
-    def contains_all(self, x: Matrix) -> bool:
-        """Return whether all values of the dense `x` are in range, and so also finite."""
-        return bool((x >= self.lower).all() and (x <= self.upper).all())
-
     def is_distant(self, x: Matrix) -> Mask:
         """Return the mask of the values of the dense `x` that are out of range, and not NaN."""
         return (x < self.lower) | (x > self.upper)
 
-    def find_distant_values(self, x: Matrix) -> Indices:
-        """Return the feature index of each distant value of the dense `x`."""
-        is_distant = self.is_distant(x)
-        return np.nonzero(is_distant)[-1] if is_distant.any() else np.empty(0, int)
+    def find_atypical_cells(self, x: Any) -> tuple[Indices, Indices, Vector]:
+        """Return the rows, features and values of the cells of `x` that are out of range or NaN.
 
-    def find_distant_entries(self, x: Any) -> Indices:
-        """Return the feature index of each entry of the CSR matrix `x` that is out of range."""
-        indices: Indices = x.indices[self.select_features(x.indices).find_distant_values(x.data)]
-        return indices
+        `x` is dense or CSR, and the cells are in the order of its rows.
+        """
+        if is_sparse(x):
+            is_typical = (x.data >= self.lower[x.indices]) & (x.data <= self.upper[x.indices])
+            entries = np.flatnonzero(~is_typical)
+            rows = np.searchsorted(x.indptr, entries, side="right") - 1
+            return rows, x.indices[entries], x.data[entries]
+        is_typical = x >= self.lower
+        is_typical &= x <= self.upper
+        cells = np.empty(0, int) if is_typical.all() else np.flatnonzero(~is_typical)
+        rows, features = np.unravel_index(cells, x.shape) if len(cells) else (cells, cells)
+        return rows, features, x[rows, features]

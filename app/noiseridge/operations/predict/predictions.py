@@ -1,38 +1,35 @@
 """A model's predictions for new rows, computed one chunk at a time."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from noiseridge.core.data.typical_range import MAX_STANDARD_DEVIATIONS
-from noiseridge.core.numerics.arrays import Indices, Matrix
-from noiseridge.core.numerics.parallel import map_in_parallel
+from noiseridge.core.numerics.arrays import Indices, Matrix, is_sparse
+from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 from noiseridge.operations.predict.array_rows import ArrayRows
-from noiseridge.operations.predict.plain_records import PlainRecords
+from noiseridge.operations.predict.cell_counts import CellCounts
+from noiseridge.operations.predict.record_rows import RecordRows
 from noiseridge.operations.predict.schemas import NewRows, PredictAnswer
 from noiseridge.operations.schemas.data import make_data_error
+from noiseridge.operations.schemas.prepared_model import EncodedRows
 from noiseridge.operations.schemas.stored_model import Model
 from noiseridge.refusals import Note
-from noiseridge.tables.formats import TableInput, open_table
+from noiseridge.tables.columns.numbers import parse_numeric_markers
+from noiseridge.tables.formats import open_table
 from noiseridge.tables.formats.svmlight import SparseRows
 from noiseridge.tables.model_rules import align_sparse_features
-from noiseridge.tables.new_rows import (
-    EncodedRows,
-    RowChunk,
-    RowSource,
-    TableRows,
-    build_read_options,
-    format_column_counts,
-)
-from noiseridge.tables.read_options import ReadOptions
-from noiseridge.tables.records import convert_records
+from noiseridge.tables.new_rows import TableRows, build_read_options
+from noiseridge.tables.row_source import DecodedRows, RowError, RowSource
 from noiseridge.tables.source import InputPartition
 
 # This bounds the memory of a chunk's output, and the time between two checks for cancellation.
 _MAX_PREDICTIONS_PER_CHUNK = 2**18
+# A dense chunk of this many elements stays in the cache between its validation and its product.
+_DENSE_CHUNK_ELEMENT_COUNT = 2**19
+# With fewer rows, a product with many fits is limited by reading the coefficients.
+_MIN_DENSE_CHUNK_ROW_COUNT = 32
 # The Poisson family truncates a larger log rate, since exp overflows just above it.
 _MAX_LOG_RATE = 700
 
@@ -61,28 +58,31 @@ class Predictions:
         self.model = model
         self.passthrough: list[str] = list(dict.fromkeys(request.passthrough or ()))
         self.notes: list[Note] = []
+        self._missing = request.missing
+        self._read_options = build_read_options(
+            model.prepared.columns, model.prepared.level_indices, request.to_file_read_options()
+        )
         self.rows = self._open_rows(request, partitions)
 
     def map_chunks[Result](self, function: Callable[[PredictedRows], Result]) -> Iterator[Result]:
         """Yield `function` of each chunk's predictions, in order. It runs on the thread pool."""
+        model = self.model.prepared
+        markers = parse_numeric_markers(self._read_options.missing_values)
 
-        def process_chunk(chunk: RowChunk) -> tuple[Result, Counter[str]]:
-            encoded = chunk.load_rows()
-            return function(self._predict_rows(encoded, chunk.rows)), Counter(encoded.distant_names)
+        def process_chunk(chunk: tuple[int, DecodedRows]) -> tuple[Result, int, EncodedRows]:
+            first_row, decoded = chunk
+            with self.rows.locate_errors(first_row):
+                encoded = model.encode_rows(decoded, markers)
+                return function(self._predict_rows(encoded)), first_row, encoded
 
-        chunks = self.rows.iter_chunks(_MAX_PREDICTIONS_PER_CHUNK // len(self.model.names))
-        distant_counts = Counter[str]()
-        for result, chunk_distant_counts in map_in_parallel(process_chunk, chunks):
-            distant_counts.update(chunk_distant_counts)
+        cell_counts = CellCounts()
+        for result, first_row, encoded in map_in_parallel(process_chunk, self._iter_chunks()):
+            cell_counts.append_rows(first_row, encoded)
             yield result
         self.notes += self.rows.finish_reading()
-        if distant_counts:
-            counts, names = format_column_counts(distant_counts)
-            message = (
-                f"Some values are over {MAX_STANDARD_DEVIATIONS} standard deviations from the "
-                f"training mean: {counts}. Their predictions are unreliable, so check the units."
-            )
-            self.notes.append(Note("extrapolation", message, columns=names))
+        if self._missing == "error":
+            cell_counts.check_complete(self.rows, model.columns)
+        self.notes += cell_counts.make_notes()
 
     def iter_passthrough_cells(self, name: str) -> Iterator[list[str | None]]:
         """Yield the text of the input column `name`, in nonempty lists of consecutive rows."""
@@ -108,59 +108,64 @@ class Predictions:
         )
 
     def _open_rows(self, request: Any, partitions: Sequence[InputPartition]) -> RowSource:
-        model = self.model.prepared
-        options = replace(request.to_file_read_options(), missing=request.missing)
+        model, options = self.model.prepared, self._read_options
         if len(partitions) > 1:
             message = f"`predict` reads one file, not {len(partitions):,}. Call it for each file."
             raise make_data_error("x", message)
         if partitions:
-            return self._open_table_rows(partitions[0].content, options)
+            table = open_table(partitions[0].content, options)
+            if isinstance(table, SparseRows):
+                x = align_sparse_features(table, options.first_index, model.columns, self.notes)
+                return ArrayRows(x, None, model)
+            typical_range = model.input_layout.typical_range
+            return TableRows(table, options, model.columns, model.level_indices, typical_range)
         data: NewRows = request.data
         if data.records is None:
             if data.x is None and data.sparse is None:
                 raise make_data_error("records", "Send the rows as `records`, `x` or `sparse`.")
-            return ArrayRows.from_data(data, model, options)
+            return ArrayRows.from_data(data, model)
         for name, value in data:
             if value is not None and name != "records":
                 raise make_data_error(name, f"`records` are the rows. Remove `{name}`.")
-        if rows := PlainRecords.from_records(data.records, model, options, self.passthrough):
-            return rows
-        return self._open_table_rows(convert_records(data.records, model.numeric_names), options)
+        return RecordRows(data.records, model, options)
 
-    def _open_table_rows(self, content: TableInput, options: ReadOptions) -> RowSource:
-        model = self.model.prepared
-        read_options = build_read_options(model.columns, options)
-        table = open_table(content, read_options)
-        if isinstance(table, SparseRows):
-            x = align_sparse_features(table, options.first_index, model.columns, self.notes)
-            return ArrayRows(x, None, model, options)
-        return TableRows(table, read_options, model.columns, model.numeric_range)
+    def _iter_chunks(self) -> Iterator[tuple[int, DecodedRows]]:
+        """Yield the index of each chunk's first row, and its rows."""
+        first_row = 0
+        for x, codes in self.rows.iter_blocks():
+            row_count, column_count = x.shape
+            max_row_count = _MAX_PREDICTIONS_PER_CHUNK // len(self.model.names)
+            if not is_sparse(x):
+                cached_count = _DENSE_CHUNK_ELEMENT_COUNT // max(column_count, 1)
+                max_row_count = min(max_row_count, max(cached_count, _MIN_DENSE_CHUNK_ROW_COUNT))
+            for rows in split_range(row_count, max_row_count):
+                numbers = (
+                    x[rows] if row_count > max_row_count else x
+                )  # Slicing copies a CSR matrix.
+                chunk = DecodedRows(numbers, None if codes is None else codes[rows])
+                yield first_row + rows.start, chunk
+            first_row += row_count
 
-    def _predict_rows(self, encoded: EncodedRows, rows: slice) -> PredictedRows:
-        """Return the predictions of `encoded`, which holds the `rows` of the input."""
-        fits, x, is_dropped = self.model.prepared.fits, encoded.x, encoded.is_dropped
-        with np.errstate(all="ignore"):
-            predictors = fits.compute_predictors(x)
-            if is_dropped is not None:
-                predictors[is_dropped] = 0
-            means = fits.compute_means(predictors)
+    def _predict_rows(self, encoded: EncodedRows) -> PredictedRows:
+        fits, predictors = self.model.prepared.fits, encoded.predictors
+        predictors[encoded.incomplete_rows] = 0
         is_valid = np.isfinite(predictors)
         if self.model.family == "poisson":
             is_valid &= predictors <= _MAX_LOG_RATE
         if not is_valid.all():
-            raise self.rows.make_row_error(
-                rows.start + int(np.argmin(is_valid.all(axis=1))),
+            raise RowError(
+                int(np.argmin(is_valid.all(axis=1))),
                 "out_of_range",
                 "The prediction overflows, because the row is far from the training rows. "
                 "Check its values and their units.",
             )
+        with np.errstate(all="ignore"):
+            means = fits.compute_means(predictors)
         class_indices = np.empty(0, np.int32)
         if self.model.labels:
             class_indices = fits.predict_classes(predictors).astype(np.int32)
-        if is_dropped is not None:
-            means[is_dropped] = np.nan
-            if self.model.labels:
-                class_indices[is_dropped] = -1
+            class_indices[encoded.incomplete_rows] = -1
+        means[encoded.incomplete_rows] = np.nan
         return PredictedRows(means, class_indices, predictors)
 
 

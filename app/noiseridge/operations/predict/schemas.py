@@ -7,6 +7,7 @@ from pydantic import Field
 from noiseridge.operations.schemas.arrays import NumberRowsOrNulls
 from noiseridge.operations.schemas.base import Names, Note, RequestModel, ResponseModel
 from noiseridge.operations.schemas.data import FeatureData
+from noiseridge.operations.schemas.methods import Presentable
 from noiseridge.operations.schemas.stored_model import Model
 from noiseridge.operations.schemas.upload import CellOptions, FileOptions
 
@@ -34,7 +35,12 @@ class NewRows(FeatureData):
     given. A missing value is null."""
     records: list[dict[str, Any]] | None = Field(None, min_length=1, fail_fast=True)
     """An object for each row, with the model's input columns by name and categories as text. They
-    are read by the same rules as a file. A missing value is null."""
+    are read by the same rules as a file, each on its own. A null or an absent key is a missing
+    value."""
+
+
+class FrameRows(NewRows):
+    """The numeric columns of a data frame, as `x`. Errors count its rows from 1, as in a table."""
 
 
 class ServedPredictRequest(PredictOptions, CellOptions):
@@ -56,7 +62,7 @@ class PredictUploadOptions(ServedPredictUploadOptions, ModelOption):
     """A model, and how to read the file. Columns are matched by name; others are ignored."""
 
 
-class PredictAnswer(ResponseModel):
+class PredictAnswer(Presentable, ResponseModel):
     """The predictions, with one row for each input row, in the same order."""
 
     names: list[str]

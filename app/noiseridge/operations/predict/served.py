@@ -74,6 +74,7 @@ def load_models(definitions: Sequence[str]) -> dict[str, Model]:
         except (InvalidInputError, OSError) as error:
             message = f"The model {quote_text(name)} cannot be loaded: {error}"
             raise InvalidInputError("invalid_setting", message) from None
+        models[name].prepared.fill_caches()
     return models
 
 

@@ -14,6 +14,7 @@ from noiseridge.core.numerics.arrays import Vector
 from noiseridge.core.residual_quantiles import ResidualQuantiles
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import MissingValueMarkers, Names, VersionedModel
+from noiseridge.operations.schemas.methods import StoredModelMethods
 from noiseridge.operations.schemas.prepared_model import PreparedModel
 from noiseridge.operations.schemas.stored_imputation import Imputation
 from noiseridge.operations.schemas.stored_quantiles import Quantiles
@@ -24,7 +25,7 @@ _ColumnType = Literal["number", "boolean", "category"]
 _FitValues = Annotated[list[float], Field(fail_fast=True)]
 
 
-class Model(VersionedModel):
+class Model(StoredModelMethods, VersionedModel):
     """The fitted parameters, and the preprocessing to apply to new rows. It contains no training
     rows. Store it unmodified."""
 
@@ -126,7 +127,11 @@ class Model(VersionedModel):
     def prepared(self) -> PreparedModel:
         """The state that prediction needs. It is discarded if a field is replaced."""
         return PreparedModel(
-            self.to_core(), self.to_columns(), self.means, self.standard_deviations
+            self.to_core(),
+            self.to_columns(),
+            self.means,
+            self.standard_deviations,
+            self.missing_effects or {},
         )
 
     @override

@@ -45,10 +45,9 @@ def make_parsing_notes(
         message = f"Missing values were filled: {format_counts(imputed, MAX_LISTED_COLUMN_COUNT)}."
         notes.append(Note("values_filled", message, columns=list(imputed)))
     if statistics.dropped_row_count:
-        outcome = "have no prediction" if read_options.is_prediction else "were dropped"
         missing = statistics.get_occurrences(MISSING)
         message = (
-            f"Incomplete rows {outcome} ({statistics.dropped_row_count:,}). "
+            f"Incomplete rows were dropped ({statistics.dropped_row_count:,}). "
             f"Values were missing: {format_counts(missing, MAX_LISTED_COLUMN_COUNT)}."
         )
         notes.append(Note("rows_dropped", message, columns=list(missing)))
