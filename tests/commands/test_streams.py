@@ -35,6 +35,8 @@ def model_path(tmp_path_factory):
     [
         "gzip < $DATA | noiseridge train - --target y -o -",
         "cat $DATA | noiseridge train /dev/stdin --target y 2>&-",
+        # The offset of standard input is kept, which shows that the file is not opened again.
+        "(echo x,y; cat $DATA) > long; (read; noiseridge train /dev/stdin --target y) < long",
         "mkfifo fifo; cat $DATA > fifo & noiseridge train fifo --target y <&-",
     ],
 )

@@ -13,6 +13,8 @@ from noiseridge.temporary_files import TemporaryFile
 
 _POLL_SECONDS = 0.1
 _CHUNK_BYTES = 2**20
+# These may be redirected from a regular file, but on macOS each reopening shares one offset.
+_STANDARD_INPUT_PATHS = (STANDARD_STREAM, Path("/dev/stdin"), Path("/dev/fd/0"))
 # The name that each piped input was given, by its copy, which is kept until the process exits.
 _spooled_inputs: dict[TemporaryFile, Path] = {}
 
@@ -38,7 +40,7 @@ def resolve_input_paths(inputs: list[Path], *outputs: Path | None) -> list[Path]
 
 def is_stream(path: Path) -> bool:
     """Return whether `path` is `-`, a pipe or anything else that is not a named regular file."""
-    return path == STANDARD_STREAM or not path.resolve().is_file()
+    return path in _STANDARD_INPUT_PATHS or not path.resolve().is_file()
 
 
 def restore_stream_names(message: str) -> str:
@@ -53,7 +55,7 @@ def _spool_stream(path: Path) -> Path:
     """Copy the stream at `path` to a temporary file, since the readers seek and read twice."""
     spool = TemporaryFile()
     _spooled_inputs[spool] = path
-    is_stdin = path == STANDARD_STREAM
+    is_stdin = path in _STANDARD_INPUT_PATHS
     with open(sys.stdin.fileno() if is_stdin else path, "rb", 0, closefd=not is_stdin) as stream:
         while chunk := _read_interruptibly(stream):
             spool.file.write(chunk)

@@ -207,7 +207,8 @@ def _check_group_order(columns: Columns) -> Note:
     if not columns.has_chronological_groups:
         message = (
             f"The groups sort as {format_names(group_labels, 4)}, which may not be chronological. "
-            "Write `groups` as numbers, as dates such as 2026-01-31, or as ordered categories."
+            "Write `groups` as numbers, as dates such as 2026-01-31, or as ordered categories, "
+            "which in Parquet must be of text."
         )
         raise InvalidInputError("unsorted_groups", message, "/groups", options=("groups",))
     first, last = quote_text(group_labels[0]), quote_text(group_labels[-1])

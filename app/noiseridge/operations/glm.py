@@ -52,7 +52,7 @@ class GlmOptions(Options):
     """Which of two labels is encoded as 1. The default is the last in sorted order."""
 
     def get_read_overrides(self) -> dict[str, Any]:
-        return {"labeled_target": True}
+        return {"labeled_target": self.family == "binomial"}
 
     def can_reduce_while_reading(self) -> bool:
         return False

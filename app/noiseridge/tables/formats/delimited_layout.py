@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import NamedTuple
 
+from noiseridge.limits import check_decoding_limit
 from noiseridge.tables.header import (
     casefold_name,
     find_header,
@@ -23,6 +24,8 @@ _SEPARATORS = "\t;|,"
 _QUOTED_CELL_OR_COMMENT = re.compile(r'"[^"]*"|^# .*')
 _DECIMAL_COMMA_NUMBER = re.compile(r"\s*[+-]?[\d.]*,\d+([eE][+-]?\d+)?\s*")
 _MAX_CELL_LENGTH = 2**24
+# The Python objects of a column's name, sample and role take the memory of this many float64.
+_ELEMENTS_PER_COLUMN = 100
 
 
 def _load_csv_parser() -> ModuleType:
@@ -71,6 +74,8 @@ class DelimitedLayout:
 def detect_layout(lines: list[str], read_options: ReadOptions) -> DelimitedLayout:
     """Return the best-scoring layout of `lines`. Its header has no cells if they are all blank."""
     separators = _list_candidate_separators(lines, read_options)
+    separator_counts = (line.count(separator) for line in lines for separator in separators)
+    check_decoding_limit(max(separator_counts, default=0) * _ELEMENTS_PER_COLUMN)
     layouts = (_parse_layout(lines, separator, read_options) for separator in separators)
     return max(layouts, key=lambda layout: layout.score)
 
