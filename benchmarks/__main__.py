@@ -12,6 +12,7 @@ from benchmarks.in_process import run_in_process
 from benchmarks.large_files import run_large_files
 from benchmarks.load import run_burst, run_throughput
 from benchmarks.lower_bounds import run_lower_bounds
+from benchmarks.memory import run_memory
 from benchmarks.serving import run_serving
 from benchmarks.soak import run_soak
 from benchmarks.text import run_text_classification
@@ -35,7 +36,7 @@ STANDALONE_TABLES = {
 
 
 def main():
-    all_names = [*GROUPS, "python", *STANDALONE_TABLES]
+    all_names = [*GROUPS, "python", "memory", *STANDALONE_TABLES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "tables", nargs="*", help=f"quick, or any of {', '.join(all_names)} (default: all)"
@@ -44,6 +45,7 @@ def main():
     arguments = parser.parse_args()
     runners = {group: partial(run_comparison, group, arguments.only) for group in GROUPS}
     runners |= {"python": partial(run_in_process, arguments.only), **STANDALONE_TABLES}
+    runners["memory"] = partial(run_memory, arguments.only)
     names = QUICK_TABLES if arguments.tables == ["quick"] else arguments.tables or all_names
     for name in names:
         runners[name]()

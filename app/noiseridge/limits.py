@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from noiseridge.core.costs import Budget, active_budget, reserve_budget
+from noiseridge.core.costs import FLOAT_BYTES, Budget, active_budget
 from noiseridge.refusals import LimitExceededError
 
 MB = 10**6
-_FLOAT_BYTES = 8
 
 # A function that adds a number of bytes to a request's lease on a quota, or raises a Refusal.
 type ReserveBytes = Callable[[int], None]
@@ -33,7 +32,7 @@ class Limits(Budget):
 
 def get_limits() -> Limits:
     """Return the limits of the current request, which are all infinite outside the service."""
-    budget = active_budget.get(None)
+    budget = active_budget.get()
     return budget if isinstance(budget, Limits) else Limits()
 
 
@@ -101,9 +100,26 @@ def check_sparse_feature_limit(feature_count: int) -> None:
         )
 
 
+def check_memory_limit(
+    required_bytes: float, subject: str, hint: str, *, options: Sequence[str] = ()
+) -> None:
+    """Reject the `subject` of the message if its `required_bytes` exceed the limit.
+
+    `hint` and `options` are as in `check_response_limit`.
+    """
+    if required_bytes > (limit := get_limits().memory_bytes):
+        # The rounding keeps the two numbers apart.
+        message = (
+            f"{subject} would need about {math.ceil(required_bytes / MB):,} MB of memory; "
+            f"the limit is {limit // MB:,.0f} MB. {hint}"
+        )
+        raise LimitExceededError("too_much_memory", message, options=options)
+
+
 def check_decoding_limit(element_count: float) -> None:
     """Reject input whose decoding needs the memory of more float64 values than the limit allows."""
-    reserve_budget("decode", peak_element_count=element_count)
+    hint = "Send fewer rows or columns in each request."
+    check_memory_limit(FLOAT_BYTES * element_count, "Decoding the input", hint)
 
 
 def check_decompression_limit(total_bytes: float, peak_bytes: float = 0) -> None:
@@ -115,6 +131,8 @@ def check_decompression_limit(total_bytes: float, peak_bytes: float = 0) -> None
         raise LimitExceededError(
             "unpacks_too_large",
             f"The file would decompress to {total_bytes / MB:,.0f} MB or more; the limit is "
-            f"{limit / MB:,.0f} MB. Send fewer rows or columns, or send summaries of partitions.",
+            f"{limit / MB:,.0f} MB. Send fewer rows or columns.",
         )
-    reserve_budget("decompress", peak_element_count=peak_bytes / _FLOAT_BYTES)
+    check_memory_limit(
+        peak_bytes, "Decompressing the file", "Save it as CSV, or in smaller batches."
+    )

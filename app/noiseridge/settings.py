@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from noiseridge.core.costs import FLOAT_BYTES
 from noiseridge.limits import MB, Limits
 from noiseridge.system_resources import (
     count_usable_cores,
@@ -20,7 +21,6 @@ _MB_PER_DEFAULT_WORKER = 1000
 _MIN_AVAILABLE_MB = 64
 # With no more available memory than this, a worker runs one computation at a time.
 _SINGLE_SLOT_MB = 500
-_FLOAT_BYTES = 8
 
 
 class Settings(BaseSettings):
@@ -79,7 +79,7 @@ class Settings(BaseSettings):
             "buffer_mb": 0.15 * available_mb,
             # Decoding a request and encoding a response take a few times the size of the text.
             "max_json_mb": 0.2 * available_mb / slot_count,
-            "max_answer_numbers": 0.3 * available_mb / slot_count * MB / _FLOAT_BYTES,
+            "max_answer_numbers": 0.3 * available_mb / slot_count * MB / FLOAT_BYTES,
         }
         lowered_defaults = {
             name: int(min(getattr(self, name), bound))

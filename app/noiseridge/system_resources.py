@@ -67,3 +67,7 @@ def _read_integers(directory: Path, *file_names: str) -> list[int]:
         with suppress(OSError, ValueError):
             integers += [int(token) for token in (directory / file_name).read_text().split()]
     return integers
+
+
+# Each thread holds a block of rows, so this count also bounds the memory of a request.
+THREAD_COUNT = min(count_usable_cores(), 8)

@@ -9,7 +9,14 @@ from scipy import sparse
 from noiseridge.settings import Settings, choose_worker_count
 from noiseridge.system_resources import count_usable_cores
 from tests.reference import make_regression
-from tests.service import assert_problem, get_client, send_json, to_json, to_sparse_fields
+from tests.service import (
+    assert_problem,
+    get_client,
+    get_note_codes,
+    send_json,
+    to_json,
+    to_sparse_fields,
+)
 
 X, Y = make_regression(300, 20)
 RIDGE = {"penalty": {"lambda": 1}}
@@ -154,16 +161,6 @@ def test_noise_overflow_points_to_noise_option():
     assert (problem["code"], problem["errors"][0]["pointer"]) == ("out_of_range", "/noise")
 
 
-def test_indicators_count_toward_memory_limit():
-    table = "code,y\n" + "".join(f"c{row % 1000},{row % 7}\n" for row in range(60_000))
-    options = {"target": "y", "categorical": ["code"], "family": "poisson"}
-    # A ridge keeps the category as codes, but noise acts on each indicator.
-    assert get_client(max_memory_mb=200).post_file("train", table, **options, **RIDGE)["model"]
-    noise = {"kind": "dropout", "rate": 0.1}
-    response = get_client(max_memory_mb=200).send_file("train", table, **options, noise=noise)
-    assert assert_problem(response, 413)["code"] == "too_much_memory"
-
-
 @pytest.mark.parametrize("options", [{}, {"penalty": {"lambda": 0}}])
 def test_factorization_counts_toward_memory_limit(options):
     # The factor takes 8 MB, and its decomposition about ten times that.
@@ -171,7 +168,65 @@ def test_factorization_counts_toward_memory_limit(options):
     client, columns = get_client(max_memory_mb=60), {"target": "y", "categorical": ["code"]}
     problem = assert_problem(client.send_file("train", table, **columns, **options), 413)
     assert problem["code"] == "too_much_memory"
-    assert problem["detail"].startswith("Factorizing")
+    assert "category levels" in problem["detail"]
+
+
+def test_memory_estimate_counts_the_probabilities_of_every_class():
+    labels = [f"c{index % 1000}" for index in range(20_000)]
+    response = get_client(max_memory_mb=200).send_json("train", np.arange(20_000)[:, None], labels)
+    assert "classes" in assert_problem(response, 413)["detail"]
+
+
+def test_folds_are_rejected_before_any_reduction(monkeypatch):
+    x, y = make_regression(2000, 200)
+    client = get_client(max_memory_mb=20)
+    assert client.send_json("train", x, y).is_success
+    monkeypatch.setattr("noiseridge.source.reduce_dataset", None)
+    problem = assert_problem(client.send_json("train", x, y, cv={"folds": 100}), 413)
+    assert (problem["code"], problem["options"]) == ("too_much_memory", ["cv.folds"])
+
+
+def test_imputation_is_rejected_before_the_imputer_is_fitted(monkeypatch):
+    table = "a,b,y\n,1,2\n" + "1,2,3\n2,5,1\n" * 20_000
+    monkeypatch.setattr("noiseridge.tables.source.add_imputer", None)
+    response = get_client(max_memory_mb=3).send_file("train", table, target="y", missing="fill")
+    assert assert_problem(response, 413)["options"] == ["missing"]
+
+
+def test_request_that_fits_only_on_one_thread_gives_the_same_result(monkeypatch):
+    x, y = make_regression(2000, 100)
+    expected = send_json("train", x, y, cv={"folds": 5}).content
+    monkeypatch.setattr("noiseridge.operations.memory.THREAD_COUNT", 1000)
+    monkeypatch.setattr("noiseridge.core.numerics.parallel._get_pool", None)
+    assert (
+        get_client(max_memory_mb=60).send_json("train", x, y, cv={"folds": 5}).content == expected
+    )
+
+
+def test_dense_penalty_of_wide_data_counts_toward_memory_limit():
+    x, y = make_regression(10, 3000)
+    noise = {"kind": "dropout", "rate": np.linspace(0.1, 0.5, 3000)}
+    response = get_client(max_memory_mb=60).send_json("path", x, y, kind="ridge", noise=noise)
+    assert assert_problem(response, 413)["code"] == "too_much_memory"
+
+
+def test_default_simulation_is_skipped_above_memory_limit_and_explicit_one_is_rejected():
+    x, y = make_regression(10, 1000)
+    client, noise = get_client(max_memory_mb=60), {"kind": "additive", "sigma": 1}
+    result = client.post_json("equivalence", x, y, noise=noise)
+    assert "simulation_skipped" in get_note_codes(result)
+    response = client.send_json("equivalence", x, y, noise=noise, simulation={"copies": 2})
+    assert assert_problem(response, 413)["options"] == ["simulation.enabled"]
+
+
+def test_copies_are_limited_only_where_each_is_sampled():
+    simulation = {"copies": 10**9}
+    additive, dropout = {"kind": "additive", "sigma": 1}, {"kind": "dropout", "rate": 0.5}
+    assert send_json("equivalence", X, Y, noise=additive, simulation=simulation).is_success
+    response = send_json("equivalence", X, Y, noise=dropout, simulation=simulation)
+    problem = assert_problem(response, 413)
+    assert problem["code"] == "too_much_work"
+    assert "at most 2,000,000" in problem["detail"]
 
 
 def test_decoded_records_count_toward_memory_limit():

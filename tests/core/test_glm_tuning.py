@@ -9,12 +9,6 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
 
 import noiseridge
-from noiseridge.core.costs import Budget, BudgetExceededError, active_budget
-from noiseridge.core.data.dataset import Rows
-from noiseridge.core.data.matrix import DenseMatrix
-from noiseridge.core.glm.families import FAMILIES
-from noiseridge.core.glm.problem import GlmProblem
-from noiseridge.core.training import Regularization, fit_model
 from tests.reference import assert_close, make_noise
 from tests.service import assert_rejected
 
@@ -198,14 +192,6 @@ def test_default_alpha_counts_exposure():
     actual = noiseridge.train(x, rates, weights=exposure, **options)
     reference = PoissonRegressor(alpha=1 / exposure.sum(), tol=1e-12, solver="newton-cholesky")
     assert_close(actual.model.coefficients[0], reference.fit(x, rates, exposure).coef_, 1e-7)
-
-
-def test_memory_estimate_counts_the_probabilities_of_every_class():
-    rows = Rows(DenseMatrix(np.arange(20_000.0)[:, None]), np.arange(20_000.0)[:, None] % 1000)
-    problem = GlmProblem.from_rows(rows, FAMILIES["binomial"], "standardize", True)
-    with active_budget.set(Budget(memory_bytes=200e6)), pytest.raises(BudgetExceededError) as error:
-        fit_model(problem, 1000, Regularization(1, None, 0.01))
-    assert error.value.resource == "bytes"
 
 
 def test_final_fit_converges_if_an_outlier_makes_the_fold_models_a_bad_start():

@@ -10,6 +10,7 @@ import uvicorn
 from pydantic import ValidationError
 from uvicorn.supervisors import Multiprocess
 
+from noiseridge.api.allocators import configure_allocators
 from noiseridge.api.connection import KEEP_ALIVE_SECONDS, HttpConnection
 from noiseridge.api.metrics import Metrics
 from noiseridge.refusals import InvalidInputError
@@ -31,6 +32,7 @@ _LOG_CONFIG = {
 
 def run_command(arguments: Namespace) -> None:
     """Serve requests until the process receives SIGINT or SIGTERM."""
+    configure_allocators()
     worker_count = arguments.workers or choose_worker_count()
     settings = _load_settings().limit_to_memory(worker_count)
     # Workers receive copies, so even a restarted one serves the models that were checked here.

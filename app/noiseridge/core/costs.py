@@ -1,7 +1,6 @@
-"""Time and memory budgets.
+"""The budget of a computation: its cancellation, timeout and memory limit.
 
-Each expensive stage reserves its estimated cost before it starts, so that an oversized request is
-rejected before the work is done. Without an active budget, nothing is limited.
+Without an active budget, nothing is limited.
 """
 
 import math
@@ -9,33 +8,17 @@ import threading
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal
 
 from noiseridge.core.errors import ComputationError
 
-type Stage = Literal[
-    "read", "decode", "decompress", "reduce", "factorize", "row_pass", "leave_one_out", "folds",
-    "simulate", "draw_copies", "glm", "tune_glm", "impute",
-]  # fmt: skip
-
-# Conservative rates for one core. They are fixed so that rejection depends on the shape of the
-# data and not on the load.
-_FLOPS_PER_SECOND = 2e10
-_ELEMENTS_PER_SECOND = 1e8
-_BYTES_PER_ELEMENT = 8
+FLOAT_BYTES = 8
 
 
 @dataclass
-class BudgetExceededError(ComputationError):
-    """The `required` amount of `resource` exceeds its `limit`.
+class TimeLimitError(ComputationError):
+    """The computation has run for longer than `seconds`."""
 
-    `stage` is None if the elapsed time, and not an estimate, exceeded the limit.
-    """
-
-    stage: Stage | None
-    resource: Literal["seconds", "bytes"]
-    required: float
-    limit: float
+    seconds: float
 
 
 class ComputationCancelledError(Exception):
@@ -44,17 +27,16 @@ class ComputationCancelledError(Exception):
 
 @dataclass
 class Budget:
-    """The limits of one computation, its estimated time so far, and its most recent stage."""
+    """The limits of one computation. If `is_serial`, it does not use the thread pool."""
 
     seconds: float = math.inf
     memory_bytes: float = math.inf
+    is_serial: bool = False
     cancelled: bool = False
     start_time: float = field(default_factory=time.monotonic)
-    reserved_seconds: float = 0.0
-    stage: Stage | None = None
 
 
-active_budget: ContextVar[Budget] = ContextVar("budget")
+active_budget: ContextVar[Budget] = ContextVar("budget", default=Budget())  # noqa: B039
 # In a task on the thread pool, an event that is set once its caller no longer needs the result.
 task_cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
@@ -64,38 +46,18 @@ def raise_if_cancelled() -> None:
 
     Long loops must call this between iterations, because a thread cannot be interrupted.
     """
-    if (cancellation := task_cancellation.get()) and cancellation.is_set():
+    budget, cancellation = active_budget.get(), task_cancellation.get()
+    if budget.cancelled or (cancellation and cancellation.is_set()):
         raise ComputationCancelledError
-    budget = active_budget.get(None)
-    if budget is None:
-        return
-    if budget.cancelled:
-        raise ComputationCancelledError
-    elapsed_seconds = time.monotonic() - budget.start_time
-    if elapsed_seconds > budget.seconds:
-        raise BudgetExceededError(None, "seconds", elapsed_seconds, budget.seconds)
+    if time.monotonic() - budget.start_time > budget.seconds:
+        raise TimeLimitError(budget.seconds)
 
 
-def reserve_budget(
-    stage: Stage, *, flops: float = 0, element_count: float = 0, peak_element_count: float = 0
-) -> None:
-    """Add the estimated time of `stage` to the active budget.
+def check_allocation(element_count: float) -> None:
+    """Raise MemoryError if `element_count` float64 values exceed the memory limit.
 
-    The estimate counts `flops` operations in BLAS and `element_count` elementwise operations.
-    Raise BudgetExceededError if the total time, or `peak_element_count` float64 values, exceeds
-    its limit.
+    This is for an array whose need depends on the values of the data, so that the request's
+    estimate cannot include it.
     """
-    raise_if_cancelled()
-    budget = active_budget.get(None)
-    if budget is None:
-        return
-    total_seconds = (
-        budget.reserved_seconds + flops / _FLOPS_PER_SECOND + element_count / _ELEMENTS_PER_SECOND
-    )
-    if total_seconds > budget.seconds:
-        raise BudgetExceededError(stage, "seconds", total_seconds, budget.seconds)
-    peak_bytes = _BYTES_PER_ELEMENT * peak_element_count
-    if peak_bytes > budget.memory_bytes:
-        raise BudgetExceededError(stage, "bytes", peak_bytes, budget.memory_bytes)
-    budget.reserved_seconds = total_seconds
-    budget.stage = stage
+    if FLOAT_BYTES * element_count > active_budget.get().memory_bytes:
+        raise MemoryError

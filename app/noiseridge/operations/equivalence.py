@@ -10,7 +10,7 @@ from noiseridge.core.simulation.noisy_fit import (
     simulate_noisy_fit,
 )
 from noiseridge.limits import check_square_matrix_limit
-from noiseridge.operations.error_mapping import DISABLE_SIMULATION_HINT
+from noiseridge.operations.memory import DISABLE_SIMULATION_HINT
 from noiseridge.operations.operation import DatasetOperation
 from noiseridge.operations.schemas.arrays import Numbers
 from noiseridge.operations.schemas.base import (

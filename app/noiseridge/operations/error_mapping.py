@@ -2,67 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from noiseridge.core import errors
-from noiseridge.core.costs import BudgetExceededError, Stage
+from noiseridge.core.costs import TimeLimitError
 from noiseridge.refusals import InvalidInputError, LimitExceededError, Refusal, quote_text
 from noiseridge.source import Columns
-
-DISABLE_SIMULATION_HINT = "Set `simulation.enabled` to false."
-
-
-class StageDescription(NamedTuple):
-    """What a stage does, a hint on reducing its cost, and the options that the hint names."""
-
-    activity: str
-    hint: str
-    options: tuple[str, ...] = ()
-
-
-STAGE_DESCRIPTIONS: dict[Stage, StageDescription] = {
-    "read": StageDescription(
-        "Reading the data", "Send summaries of its partitions, or merge summaries in stages."
-    ),
-    "decode": StageDescription(
-        "Decoding the request", "Send fewer rows or features, or upload the data as a file."
-    ),
-    "decompress": StageDescription(
-        "Decompressing the file", "Save it as CSV, or with smaller batches."
-    ),
-    "reduce": StageDescription(
-        "Reducing the rows", "Send fewer rows, features or levels, or send summaries."
-    ),
-    "factorize": StageDescription("Factorizing the feature matrix", "Send fewer features."),
-    "impute": StageDescription(
-        "Imputing missing values",
-        'Send fewer rows or features, or set `missing` to "mean".',
-        ("missing",),
-    ),
-    "row_pass": StageDescription("Processing the rows", "Send fewer rows or features."),
-    "leave_one_out": StageDescription(
-        "Leave-one-out cross-validation",
-        'Send fewer `levels`, or set `cv.method` to "folds".',
-        ("levels", "cv.method"),
-    ),
-    "folds": StageDescription(
-        "K-fold cross-validation",
-        "Send fewer `levels` or features, or lower `cv.folds`.",
-        ("levels", "cv.folds"),
-    ),
-    "simulate": StageDescription("Simulating", DISABLE_SIMULATION_HINT, ("simulation.enabled",)),
-    "draw_copies": StageDescription(
-        "Sampling the noisy copies",
-        "Lower `simulation.copies`, or set `simulation.enabled` to false.",
-        ("simulation.copies", "simulation.enabled"),
-    ),
-    "glm": StageDescription("Fitting", "Send fewer rows or features."),
-    "tune_glm": StageDescription(
-        "Cross-validating the levels",
-        "Send fewer `levels` or rows, or lower `cv.folds`.",
-        ("levels", "cv.folds"),
-    ),
-}
 
 
 @contextmanager
@@ -76,8 +20,12 @@ def translate_errors(columns: Columns | None = None) -> Iterator[None]:
 
 def _translate_error(error: errors.ComputationError, columns: Columns) -> Refusal:
     match error:
-        case BudgetExceededError():
-            return _translate_budget_error(error)
+        case TimeLimitError(seconds):
+            message = (
+                f"The computation exceeded the limit of {seconds:g} seconds. "
+                "Send fewer rows or features."
+            )
+            return LimitExceededError("time_limit", message)
         case errors.ColumnOutOfRangeError(column_index, is_too_small):
             # A target that was sent as an array has no name.
             names = [*columns.features, *columns.targets]
@@ -160,24 +108,3 @@ def _translate_measurement_error(error: errors.ComputationError, columns: Column
             )
             return InvalidInputError("no_replicates", message, "/error/replicates", columns=(name,))
     raise error
-
-
-def _translate_budget_error(error: BudgetExceededError) -> LimitExceededError:
-    if error.stage is None:
-        message = (
-            f"The computation exceeded the limit of {error.limit:g} seconds. "
-            "Send fewer rows, features, levels or copies."
-        )
-        return LimitExceededError("time_limit", message)
-    stage = STAGE_DESCRIPTIONS[error.stage]
-    if error.resource == "seconds":
-        message = (
-            f"{stage.activity} would take about {error.required:,.0f} seconds; "
-            f"the limit is {error.limit:g}. {stage.hint}"
-        )
-        return LimitExceededError("too_much_work", message, options=stage.options)
-    message = (
-        f"{stage.activity} would need about {error.required / 1e6:,.0f} MB of memory; "
-        f"the limit is {error.limit / 1e6:,.0f} MB. {stage.hint}"
-    )
-    return LimitExceededError("too_much_memory", message, options=stage.options)

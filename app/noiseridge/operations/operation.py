@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel, Field, create_model
 from noiseridge.core.numerics.blas_threads import single_threaded_blas
 from noiseridge.operations import OPERATION_SUMMARIES
 from noiseridge.operations.error_mapping import translate_errors
+from noiseridge.operations.memory import check_request_limits
 from noiseridge.operations.schemas.base import OperationResponse, Options
 from noiseridge.operations.schemas.data import Data
 from noiseridge.operations.schemas.upload import ColumnOptions, SingleTargetOptions
@@ -124,6 +126,7 @@ class DatasetOperation:
         has_weights = request.has_weights() or any("weights" in p.row_arrays for p in partitions)
         source = replace(source, has_weights=has_weights, weight_kind=request.weight_kind)
         self._check_targets(source)
+        check_request_limits(self.name, request, source)
         with translate_errors(source.columns):
             is_dense_regression = not (source.is_sparse or source.columns.labels)
             if request.can_reduce_while_reading() and is_dense_regression:
@@ -144,7 +147,9 @@ class DatasetOperation:
             has_classes=has_classes,
             **request.get_read_overrides(),
         )
-        source = read_source(partitions, read_options, request.can_reduce_while_reading())
+        check_source = partial(check_request_limits, self.name, request)
+        needs_reduction = request.can_reduce_while_reading()
+        source = read_source(partitions, read_options, needs_reduction, check_source=check_source)
         return _apply_row_arrays(source, partitions[0].row_arrays)
 
     def _check_targets(self, source: Source) -> None:

@@ -120,7 +120,9 @@ def _check_object_count(text: bytes | bytearray) -> None:
         offset = text.find(b"{", offset + 1)
         if offset < 0:
             return
-    message = f"The body contains over {_MAX_OBJECT_COUNT:,} objects. Merge summaries in stages."
+    message = (
+        f"The body contains over {_MAX_OBJECT_COUNT:,} objects. Split it into several requests."
+    )
     raise LimitExceededError("too_many_objects", message)
 
 

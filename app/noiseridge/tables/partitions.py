@@ -15,6 +15,7 @@ from noiseridge.core.data.dataset import (
 )
 from noiseridge.core.data.reduction import Reduction, merge_reductions, reduce_block
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
+from noiseridge.limits import get_limits
 from noiseridge.refusals import InvalidInputError, Refusal, format_names
 from noiseridge.source import Columns
 from noiseridge.tables.columns import totals
@@ -70,7 +71,9 @@ class ReadPlan:
             roles.text or read_options.is_imputing or read_options.replicates
         )
         columns_to_reduce = None
-        if needs_reduction and can_encode_during_scan:
+        # The scan precedes the request's memory estimate, so its summary must be small.
+        fits_in_memory = 500 * len(feature_columns) ** 2 < get_limits().memory_bytes
+        if needs_reduction and can_encode_during_scan and fits_in_memory:
             columns_to_reduce = Columns(feature_columns, roles.get_names(roles.targets))
         read_options = replace(
             read_options, categorical=roles.get_names(roles.declared_categorical)

@@ -98,12 +98,14 @@ def read_source(
     read_options: ReadOptions,
     needs_reduction: bool,
     mapper: PartitionMapper | None = None,
+    check_source: Callable[[Source], None] = lambda _: None,
 ) -> Source:
     """Return the validated rows of `partitions`, with the columns that `read_options` names.
 
     `needs_reduction` says that the caller will reduce all rows to one summary; see
     `_compute_reduction` for when the result includes it. `mapper` distributes the work on the
-    partitions. Without it, they are read in this process, one after another.
+    partitions. Without it, they are read in this process, one after another. `check_source` can
+    reject the rows by their shape before an imputer is fitted.
     """
     if not isinstance(partitions[0].content, Path):
         # In memory, strings are exact and nulls are explicit: "NA" is a label like any other.
@@ -124,6 +126,7 @@ def read_source(
     scan, columns = result
     roles, statistics = scan.first_reader.roles, scan.statistics
     if read_options.missing == "fill" and columns.fills and not read_options.replicates:
+        check_source(Source(columns, _build_dataset(scan, columns, partitions), 0))
         sampler = RowSampler.from_statistics(scan.open_reader, columns, statistics)
         samples = (mapper or map)(sampler.sample_partition, partitions)
         columns = add_imputer(columns, samples, statistics)

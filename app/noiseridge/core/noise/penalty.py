@@ -9,6 +9,7 @@ from typing import override
 
 import numpy as np
 
+from noiseridge.core.costs import check_allocation
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_covariance_root, compute_gram
 
@@ -91,6 +92,7 @@ class PenaltyMatrix:
     def compute_root(self) -> Matrix:
         """Return G (k, p) with G'G = P."""
         indices = np.flatnonzero(self.diagonal)
+        check_allocation(8 * len(indices) * len(self.diagonal))  # Its factorization is included.
         root = np.zeros((len(indices), len(self.diagonal)))
         root[np.arange(len(indices)), indices] = np.sqrt(self.diagonal[indices])
         return root
@@ -140,6 +142,7 @@ class _LowRankPenalty(PenaltyMatrix):
 
     @override
     def to_dense(self) -> Matrix:
+        check_allocation(8 * len(self.diagonal) ** 2)
         return compute_gram(self.root) + np.diag(self.independent)
 
     @override

@@ -9,12 +9,10 @@ from contextvars import copy_context
 from functools import cache, partial
 from itertools import chain, islice
 
-from noiseridge.core.costs import raise_if_cancelled, task_cancellation
+from noiseridge.core.costs import active_budget, raise_if_cancelled, task_cancellation
 from noiseridge.core.numerics.blas_threads import limit_libraries
-from noiseridge.system_resources import count_usable_cores
+from noiseridge.system_resources import THREAD_COUNT
 
-# Each thread holds a block of rows, so this count also bounds the memory of a request.
-THREAD_COUNT = min(count_usable_cores(), 8)
 _SIGNAL_POLL_SECONDS = 0.1
 
 
@@ -29,7 +27,8 @@ def map_in_parallel[Item, Result](
     remaining = iter(items)
     first_items = list(islice(remaining, 2))
     # A pool thread that waited for other pool tasks could deadlock.
-    is_serial = len(first_items) < 2 or task_cancellation.get() is not None
+    is_nested = task_cancellation.get() is not None
+    is_serial = len(first_items) < 2 or is_nested or active_budget.get().is_serial
     remaining = chain(iter(first_items), remaining)
     del first_items  # Items may be large, and must be freed once they are consumed.
     pending: deque[Future[Result]] = deque()

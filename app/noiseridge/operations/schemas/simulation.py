@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from noiseridge.operations.error_mapping import translate_errors
+from noiseridge.operations.memory import check_simulation_memory
 from noiseridge.operations.schemas.base import Integer, RequestModel, ResponseModel
 from noiseridge.operations.schemas.penalty import RidgeStrength
 from noiseridge.refusals import Note, Refusal
@@ -15,7 +16,6 @@ from noiseridge.source import Columns
 _SKIPPABLE_CODES = {
     "needs_rows",
     "nothing_to_noise",
-    "too_much_work",
     "too_much_memory",
     "too_many_features",
 }
@@ -46,6 +46,7 @@ class Simulation(RequestModel):
             return None, []
         try:
             with translate_errors(columns):
+                check_simulation_memory(len(columns.features))
                 return simulate(), []
         except Refusal as error:
             if self.is_required or error.code not in _SKIPPABLE_CODES:
