@@ -166,6 +166,7 @@ def test_measurement_view_uses_selected_noise(page):
     page.select_option("#example", "mismeasured")
     wait_for_summary(page, "attenuate it to 1.01")
     page.check("[value=dropout]")
+    page.fill("#level", "0.5")
     wait_for_summary(page, "Dropout at rate 0.5 would attenuate it to 0.629")
 
 
@@ -308,5 +309,5 @@ def test_extreme_rates_are_shown_exactly_and_draw_no_empty_chart(page):
     page.fill("#level", "0.9999")
     wait_for_summary(page, "rate 0.9999 is")
     page.fill("#level", "0")
-    wait_for_summary(page, "rate 0 is")
+    wait_for_summary(page, "With no noise there is no penalty, so the fit is least squares.")
     expect(page.locator("figure")).to_have_count(1)

@@ -90,7 +90,7 @@ def test_only_final_choice_of_role_and_target_menus_counts(page):
     page.select_option("#family", "gaussian")
     wait_for_summary(page, "Predicting area")
     initial_length = page.evaluate("history.length")
-    for _ in range(6):
+    for _ in range(5):
         get_role_menu(page, "staff").press("ArrowDown")
         expect(page.locator("#panel")).to_have_attribute("aria-busy", "false")
     expected_options = '"target":"area","exclude":["staff","remark"],"groups":"region"'

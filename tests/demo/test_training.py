@@ -6,44 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
-from sklearn.datasets import load_iris
 
 from tests.demo.actions import (
+    COMMA_CSV,
     choose_file,
     click_button,
     get_role_menu,
+    make_iris_csv,
+    open_training,
     read_chart_csv,
     read_table,
     save_download,
+    score_new_rows,
     wait_for_summary,
 )
 from tests.reference import assert_close
 from tests.service import EXAMPLES
 from tests.tables.sheets import make_workbook, write_to_bytes
-
-# The target is about twice the feature. The file has a decimal comma.
-COMMA_CSV = "a;y\n1,25;2,4\n2,5;5,1\n3,75;7,4\n4,5;9,1\n6,25;12,4\n7,5;15,1\n"
-
-
-def make_iris_csv(class_count):
-    """Return the last `class_count` species of iris, with every fifth row marked as held out."""
-    iris = load_iris(as_frame=True)
-    frame = iris.data.assign(
-        part=np.where(iris.data.index % 5, "train", "test"), label=iris.target_names[iris.target]
-    )
-    return frame.tail(50 * class_count).to_csv(index=False)
-
-
-def open_training(page, content):
-    page.click("#open-training")
-    choose_file(page, content)
-    expect(page.locator("#curl")).to_contain_text("mine.csv")
-    wait_for_summary(page, "The model is")
-
-
-def score_new_rows(page, content, expected_summary, name="new.csv"):
-    choose_file(page, content, name, "#new-rows")
-    expect(page.locator("#prediction-summary")).to_contain_text(expected_summary)
 
 
 def download_model(page):

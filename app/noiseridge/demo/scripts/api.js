@@ -2,13 +2,13 @@
 
 /**
  * A Problem is an error built from a problem document. Like a note, it has `code`, `message`,
- * `options` and `columns`. Its `location` holds the `pointer`, `column` and `line` of the first
+ * `options`, `columns` and `suggested_options`. Its `location` holds the `pointer`, `column` and `line` of the first
  * error.
  */
 export class Problem extends Error {
-  constructor({ detail, code, errors = [], options = [], columns = [] }) {
+  constructor({ detail, code, errors = [], options = [], columns = [], suggested_options }) {
     super(detail);
-    Object.assign(this, { code, options, columns, location: errors[0] ?? {} });
+    Object.assign(this, { code, options, columns, suggested_options, location: errors[0] ?? {} });
   }
 }
 

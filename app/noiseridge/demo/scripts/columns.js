@@ -1,11 +1,11 @@
 // The controls that depend on the training file: its sheets, its target and the column roles.
 
 import { createElement, fillMenu, getElement } from "./dom.js";
-import { capitalize, FAMILY_NAMES, formatCount } from "./format.js";
+import { capitalize, FAMILY_NAMES, formatQuantity } from "./format.js";
 import { assignRoles } from "./settings.js";
 import { state, updateState } from "./state.js";
 
-const ROLES = ["feature", "category", "target", "weights", "groups", "holdout", "unused"];
+const ROLES = ["feature", "category", "weights", "groups", "holdout", "unused"];
 const SINGLE_COLUMN_ROLES = ["weights", "groups", "holdout"];
 const TARGET_VALUES_BY_FAMILY = { gaussian: "numbers", binomial: "labels", poisson: "counts" };
 const MAX_LISTED_FEATURE_COUNT = 300;
@@ -14,8 +14,8 @@ const MAX_LISTED_LABEL_COUNT = 4;
 let displayedColumns = [];
 
 /**
- * Updates the menus of columns. `settings` may be null while they are unknown, and `table`, the
- * response of `columns`, may then be omitted or have only `sheets` and `sheet`.
+ * Updates the menus of columns. `settings` is null while they are unknown, and `table`, the
+ * response of `columns`, is then omitted.
  */
 export function renderColumnControls(settings, table) {
   const columns = settings?.columns ?? [];
@@ -27,7 +27,6 @@ export function renderColumnControls(settings, table) {
   getElement("held-out-row").hidden = !columns.some(({ role }) => role === "holdout");
   getElement("held-out").placeholder = settings?.heldOut ?? "";
   getElement("header-row").placeholder = table?.header_row ?? "";
-  renderSheetMenu("sheet", table);
   renderTargetDescription(table?.target);
   renderRoleList(columns);
 }
@@ -43,7 +42,7 @@ function describeTarget({ family, labels }) {
   if (!labels) return `The target holds ${TARGET_VALUES_BY_FAMILY[family]}.`;
   const examples = labels.slice(0, MAX_LISTED_LABEL_COUNT);
   if (labels.length > examples.length) examples.push("…");
-  return `The target has ${formatCount(labels.length)} classes: ${examples.join(", ")}`;
+  return `The target has ${formatQuantity(labels.length, "class", "classes")}: ${examples.join(", ")}`;
 }
 
 function renderTargetDescription(target) {
@@ -61,16 +60,18 @@ function renderRoleList(columns) {
   const displayedNames = [...list.children].map((row) => row.title);
   if (JSON.stringify(names) !== JSON.stringify(displayedNames))
     list.replaceChildren(...names.map(createRoleRow));
-  for (const [index, { role }] of listedColumns.entries())
-    list.children[index].lastChild.value = role;
+  for (const [index, { role }] of listedColumns.entries()) {
+    // Only the Target menu changes the target, so that no other control can do so unnoticed.
+    const isTarget = role === "target";
+    const menu = list.children[index].lastChild;
+    const entries = (isTarget ? [role] : ROLES).map((name) => [name, capitalize(name)]);
+    fillMenu(menu, entries, role);
+    menu.disabled = isTarget;
+  }
 }
 
 function createRoleRow(name) {
-  const menu = createElement(
-    "select",
-    {},
-    ...ROLES.map((role) => new Option(capitalize(role), role)),
-  );
+  const menu = createElement("select");
   bindRoleMenu(menu, (role) => [name, role]);
   const text = createElement("span", {}, name);
   return createElement("label", { className: "row", title: name }, text, menu);
@@ -90,18 +91,14 @@ function applyRole(assignment, name, role) {
   const isKept = ([otherName, otherRole]) =>
     otherName !== name && !(otherRole === role && SINGLE_COLUMN_ROLES.includes(role));
   const roles = Object.fromEntries(Object.entries(assignment.roles).filter(isKept));
-  let { target } = assignment;
-  if (role === "target") target = name;
-  else {
-    roles[name] = role;
-    if (target === name) target = "";
-  }
+  if (role !== "target") return { ...assignment, roles: { ...roles, [name]: role } };
   // The family and the ridge were chosen for the previous target.
-  if (target !== assignment.target) return { target, roles, family: "", ridge: "" };
-  return { ...assignment, roles };
+  return name === assignment.target ? assignment : { target: name, roles, family: "", ridge: "" };
 }
 
-export const setColumnRole = (name, role) => updateState(applyRole(getAssignment(), name, role));
+/** Returns the state changes that apply `rolesByName`, a list of [column name, role]. */
+export const getRoleChanges = (rolesByName) =>
+  rolesByName.reduce((assignment, entry) => applyRole(assignment, ...entry), getAssignment());
 
 /**
  * Makes `menu` assign the [column name, role] that `parseChoice` returns for its value. An arrow

@@ -5,8 +5,14 @@ import { fillMenu, getElement } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { registerFile } from "./files.js";
 import { capitalize } from "./format.js";
-import { getLevelName } from "./settings.js";
-import { getExampleChanges, getFileChanges, state, updateState } from "./state.js";
+import {
+  getExampleChanges,
+  getFileChanges,
+  getKindChanges,
+  getLevelName,
+  state,
+  updateState,
+} from "./state.js";
 
 const MAX_SLIDER_POSITION = 100;
 const MAX_SLIDER_RATE = 0.95;
@@ -41,9 +47,9 @@ export function renderControls() {
   renderExampleMenu();
 }
 
-/** Hides the controls that `view` does not use for a model of `family`. */
-export function showViewControls(view, family) {
-  const controlNames = view.listControls({ ...state, family });
+/** Hides the controls that `view` does not use for `model`, which has `family` and `classCount`. */
+export function showViewControls(view, model) {
+  const controlNames = view.listControls({ ...state, ...model });
   for (const name of ["kind", "level", "ridge", "copies"])
     getElement(`${name}-row`).hidden = !controlNames.includes(name);
   getElement("slider").hidden = !controlNames.includes("level");
@@ -77,14 +83,14 @@ function openFile(file) {
   updateState(getFileChanges(file.name, registerFile(file)));
 }
 
-/** Calls `onFile` with each file that is chosen in the input of `label`, or dropped on `label`. */
-export function bindFileInput(label, onFile) {
-  label.querySelector("input").onchange = (event) => {
+/** Calls `onFile` with each file that is chosen in the file input of `region`, or dropped on it. */
+export function bindFileInput(region, onFile) {
+  region.querySelector("[type=file]").onchange = (event) => {
     const [file] = event.target.files;
     event.target.value = ""; // Otherwise, choosing the same file again would fire no event.
     if (file) onFile(file);
   };
-  label.ondrop = (event) => {
+  region.ondrop = (event) => {
     event.preventDefault();
     if (event.dataTransfer.files.length) onFile(event.dataTransfer.files[0]);
   };
@@ -94,12 +100,9 @@ function bindStateControl(control) {
   const key = control.dataset.state;
   // Text is incomplete until it is committed, whereas a partly typed number is already usable.
   const eventType = control.dataset.event ?? (control.type === "text" ? "change" : "input");
-  control.addEventListener(eventType, () => {
-    const changes = { [key]: control.value };
-    const isSwitchToDropout = key === "kind" && control.value === "dropout";
-    if (isSwitchToDropout && state.level > MAX_SLIDER_RATE) changes.level = String(MAX_SLIDER_RATE);
-    updateState(changes);
-  });
+  control.addEventListener(eventType, () =>
+    updateState(key === "kind" ? getKindChanges(control.value) : { [key]: control.value }),
+  );
 }
 
 /** Opens a file that is dropped anywhere on the page, unless a file input has handled it. */

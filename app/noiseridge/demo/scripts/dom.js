@@ -1,6 +1,7 @@
 // DOM helpers. Elements receive text and never markup, so a column name cannot inject HTML.
 
 const OBJECT_URL_LIFETIME_MS = 60_000;
+const COPY_STATUS_DURATION_MS = 2500;
 
 export const getElement = (id) => document.getElementById(id);
 
@@ -45,8 +46,18 @@ export function saveFile(blob, fileName) {
   setTimeout(() => URL.revokeObjectURL(href), OBJECT_URL_LIFETIME_MS);
 }
 
-/** Copies the text of `element`. It is also selected, since the clipboard API requires HTTPS. */
-export function copyText(element) {
+/** Copies the text of `element`, and reports the outcome beside `button`. */
+export async function copyText(element, button) {
+  // The clipboard API requires HTTPS. Without it, the user can copy the selection.
   getSelection().selectAllChildren(element);
-  navigator.clipboard?.writeText(element.textContent).catch(() => {});
+  const status = createElement("span", { className: "copy-status", role: "status" });
+  if (button.nextElementSibling?.matches(".copy-status")) button.nextElementSibling.remove();
+  button.after(status);
+  try {
+    await navigator.clipboard.writeText(element.textContent);
+    status.textContent = "Copied";
+  } catch {
+    status.textContent = "Selected: copy it with your keyboard or menu";
+  }
+  setTimeout(() => status.remove(), COPY_STATUS_DURATION_MS);
 }

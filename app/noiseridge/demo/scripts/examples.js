@@ -12,7 +12,13 @@ export const EXAMPLES = {
     title: "Employment: collinear columns",
     description:
       "Six economic series that are almost collinear, so least squares is unstable. Longley, 1967; public domain.",
-    state: { target: "employed", kind: "additive", level: "0.1", view: "equivalence" },
+    state: {
+      target: "employed",
+      kind: "additive",
+      level: "0.1",
+      view: "equivalence",
+      reliability: "0.99",
+    },
   },
   spectra: {
     title: "Spectra: more features than rows",

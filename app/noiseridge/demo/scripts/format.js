@@ -2,6 +2,9 @@
 
 // A proportion that needs more digits to differ from 1 differs only by rounding error.
 const MAX_PROPORTION_DIGIT_COUNT = 12;
+// A smaller relative distance between two fits may be only the tolerance of a solver.
+export const MIN_RELATIVE_DISTANCE = 1e-5;
+const MAX_LISTED_NAME_COUNT = 4;
 
 export const FAMILY_NAMES = { gaussian: "linear", binomial: "logistic", poisson: "Poisson" };
 
@@ -12,6 +15,17 @@ export function formatNumber(value, digitCount = 3) {
 }
 
 export const formatCount = (count) => count.toLocaleString("en");
+
+/** Returns `count` with its noun, such as "1 row" or "1,200 rows". */
+export const formatQuantity = (count, singular, plural = `${singular}s`) =>
+  `${formatCount(count)} ${count === 1 ? singular : plural}`;
+
+/** Returns the first few of `names` in quotes, followed by the count of the others. */
+export function formatNames(names) {
+  const listed = names.slice(0, MAX_LISTED_NAME_COUNT).map((name) => `“${name}”`);
+  const otherCount = names.length - listed.length;
+  return listed.join(", ") + (otherCount ? ` and ${formatCount(otherCount)} more` : "");
+}
 
 /** Returns at least `minDigitCount`, and enough digits that `proportion` is not rounded up to 1. */
 function countProportionDigits(proportion, minDigitCount) {
@@ -26,6 +40,11 @@ export const formatProportion = (proportion, digitCount = 3) =>
 
 export const formatPercent = (proportion, digitCount = 2) =>
   `${formatNumber(100 * proportion, countProportionDigits(proportion, digitCount))}%`;
+
+export const formatDistance = (relativeDistance) =>
+  relativeDistance < MIN_RELATIVE_DISTANCE
+    ? `under ${formatPercent(MIN_RELATIVE_DISTANCE)}`
+    : formatPercent(relativeDistance);
 
 export const capitalize = (text) => text[0].toUpperCase() + text.slice(1);
 

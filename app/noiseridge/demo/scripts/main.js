@@ -6,22 +6,22 @@
 // - `listControls(state)` returns the names of the noise controls and toolbars that it uses.
 // - `buildRequests(settings)` returns a list of [operation, options].
 // - `render(responses, settings)` returns a `summary` (a list of text and nodes) and `charts`. It
-//   may add a `report` element, a `model` that scores new rows, and `actions`, which are elements
-//   that are valid only for those responses.
+//   may add a `report` element, a `model` that scores new rows, `notes` that replace those of the
+//   responses, and `actions`, which are elements that are valid only for those responses.
 // - `getUnsupportedReason(settings)` returns a summary of why it cannot show this data, or null.
 
 import { formatCurlCommands, Problem, requestWithCache } from "./api.js";
 import { drawCharts, redrawCharts } from "./charts/figures.js";
-import { bindColumnControls, renderColumnControls } from "./columns.js";
+import { bindColumnControls, renderColumnControls, renderSheetMenu } from "./columns.js";
 import { bindControls, renderControls, showViewControls } from "./controls.js";
 import { copyText, getElement } from "./dom.js";
 import { loadFile, loadNoiseSamples, loadTable } from "./files.js";
-import { formatCount } from "./format.js";
+import { formatQuantity } from "./format.js";
 import { showMessages } from "./messages.js";
 import { bindPredictionControls, refreshPredictions, suspendPredictions } from "./predictions.js";
 import { startProgress, stopProgress } from "./progress.js";
-import { assignRoles, buildFileOptions, buildSettings, getLevelName } from "./settings.js";
-import { state, subscribeToState, updateState } from "./state.js";
+import { assignRoles, buildFileOptions, buildSettings, listColumnNotes } from "./settings.js";
+import { getLevelName, state, subscribeToState, updateState } from "./state.js";
 import { createTabs, markSelectedTab } from "./tabs.js";
 import components from "./views/components.js";
 import level from "./views/level.js";
@@ -37,14 +37,15 @@ const ABORT_AFTER_MS = 400;
 
 let activeRefresh = null;
 let displayedKeys = {};
-let displayedFamily;
+let displayedModel = {};
 
 function handleStateChange() {
   const viewName = Object.hasOwn(VIEWS, state.view) ? state.view : "equivalence";
   const view = VIEWS[viewName];
-  // The displayed columns remain valid while `table` is unchanged, and the displayed result
-  // remains relevant while `analysis` is unchanged.
-  const table = JSON.stringify([state.example, state.fileId, buildFileOptions(state)]);
+  // The displayed sheets remain valid while `file` is unchanged, and the columns while `table` is.
+  // The displayed result remains relevant while `analysis` is unchanged.
+  const file = JSON.stringify([state.example, state.fileId]);
+  const table = JSON.stringify([file, buildFileOptions(state)]);
   const analysis = JSON.stringify([
     table,
     state.view,
@@ -54,15 +55,16 @@ function handleStateChange() {
     state.family,
   ]);
   const isSameAnalysis = analysis === displayedKeys.analysis;
+  if (file !== displayedKeys.file) renderSheetMenu("sheet", null);
   if (table !== displayedKeys.table) renderColumnControls(null);
   if (!isSameAnalysis) clearResult([]);
-  displayedKeys = { table, analysis };
+  displayedKeys = { file, table, analysis };
 
   getElement("actions").replaceChildren();
   suspendPredictions();
   markSelectedTab(viewName);
   renderControls();
-  showViewControls(view, displayedFamily);
+  showViewControls(view, displayedModel);
   const isRefreshRecent =
     activeRefresh && performance.now() - activeRefresh.startTime < ABORT_AFTER_MS;
   if (isRefreshRecent && isSameAnalysis) activeRefresh.isStale = true;
@@ -86,7 +88,7 @@ async function refreshView(view) {
   } catch (error) {
     if (activeRefresh !== refresh) return;
     if (!(error instanceof Problem)) reportError(error);
-    if (error.sheets) renderColumnControls(null, { sheets: error.sheets, sheet: state.sheet });
+    if (error.sheets) renderSheetMenu("sheet", { sheets: error.sheets, sheet: state.sheet });
     clearResult(["There is no result yet: see the message marked in orange."]);
     showMessages([error]);
   }
@@ -101,6 +103,8 @@ async function loadSettings(file, snapshot, transfer) {
   const fileOptions = buildFileOptions(snapshot);
   const preview = await loadTable(file, fileOptions, transfer);
   const noiseSamples = await loadNoiseSamples(snapshot.example, transfer);
+  transfer.signal.throwIfAborted();
+  renderSheetMenu("sheet", preview);
   const { target } = assignRoles(snapshot, preview.columns);
   let table = preview;
   try {
@@ -115,7 +119,7 @@ async function loadSettings(file, snapshot, transfer) {
   transfer.signal.throwIfAborted();
   const settings = buildSettings(snapshot, table, file.size, noiseSamples);
   renderColumnControls(settings, table);
-  const notes = [...preview.notes, ...buildTargetNotes(snapshot.target, target?.name)];
+  const notes = [...preview.notes, ...listColumnNotes(snapshot, settings)];
   return { settings, notes };
 }
 
@@ -125,8 +129,8 @@ async function loadSettings(file, snapshot, transfer) {
 async function loadResult(view, snapshot, transfer) {
   const file = await loadFile(snapshot, transfer.signal);
   const { settings, notes } = await loadSettings(file, snapshot, transfer);
-  displayedFamily = settings.family;
-  showViewControls(view, displayedFamily);
+  displayedModel = { family: settings.family, classCount: settings.classCount };
+  showViewControls(view, displayedModel);
   const reason = describeMissingInput(view, settings) ?? view.getUnsupportedReason?.(settings);
   if (reason) {
     clearResult(reason);
@@ -142,9 +146,10 @@ async function loadResult(view, snapshot, transfer) {
   );
   transfer.signal.throwIfAborted();
 
-  const { summary, charts, report = "", model, actions = [] } = view.render(responses, settings);
-  const rowCount = formatCount(responses[0].dataset.rows);
-  const introduction = `Predicting ${settings.target.name} from ${rowCount} rows. `;
+  const result = view.render(responses, settings);
+  const { summary, charts, report = "", model, actions = [] } = result;
+  const rows = formatQuantity(responses[0].dataset.rows, "row");
+  const introduction = `Predicting ${settings.target.name} from ${rows}. `;
   getElement("summary").replaceChildren(introduction, ...summary);
   getElement("report").replaceChildren(report);
   if (snapshot === state) {
@@ -153,7 +158,7 @@ async function loadResult(view, snapshot, transfer) {
   }
   getElement("curl").textContent = formatCurlCommands(requests, file, Boolean(snapshot.example));
   getElement("request").hidden = false;
-  showMessages([...notes, ...responses.flatMap((response) => response.notes)]);
+  showMessages([...notes, ...(result.notes ?? responses.flatMap((response) => response.notes))]);
   drawCharts(charts);
 }
 
@@ -161,15 +166,6 @@ function describeMissingInput(view, settings) {
   if (!settings.target) return ["No column can be the target. Check the sheet and the header row."];
   const needsLevel = settings.level === "" && view.listControls(settings).includes("level");
   return needsLevel ? [`Enter a ${getLevelName(settings.kind)}.`] : null;
-}
-
-/**
- * Returns a list with one note if the file lacks the requested target, and otherwise an empty list.
- */
-function buildTargetNotes(requestedName, actualName) {
-  if (!requestedName || !actualName || requestedName === actualName) return [];
-  const message = `The file has no column “${requestedName}”, so the target is “${actualName}”.`;
-  return [{ code: "unknown_column", message }];
 }
 
 function clearResult(summary) {
@@ -189,7 +185,7 @@ getElement("open-training").onclick = () => {
   updateState({ view: "train" });
   getElement("tab-train").focus();
 };
-getElement("copy").onclick = () => copyText(getElement("curl"));
+getElement("copy").onclick = ({ target }) => copyText(getElement("curl"), target);
 matchMedia("(prefers-color-scheme: dark)").onchange = redrawCharts;
 window.onresize = redrawCharts;
 subscribeToState(handleStateChange);

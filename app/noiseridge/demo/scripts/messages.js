@@ -1,13 +1,22 @@
 // Notes and errors, each shown beside the control that it concerns, with buttons that fix it.
 //
 // An entry is a note or a Problem. Its position and its buttons depend only on its `code`,
-// `options`, `columns` and `location`, never on the wording of its `message`.
+// `options`, `suggested_options`, `columns` and `location`, never on the wording of its `message`.
+// It may have `retry`, a function that repeats the failed action.
 
-import { setColumnRole } from "./columns.js";
+import { getRoleChanges } from "./columns.js";
 import { createButton, createElement, getElement } from "./dom.js";
+import { capitalize, formatNames, formatNumber } from "./format.js";
 import { updateState } from "./state.js";
 
 const RETRYABLE_CODES = ["no_response", "busy", "stalled"];
+
+const ROLES_BY_OPTION = { exclude: "unused", categorical: "category" };
+const MISSING_VALUE_ACTIONS = {
+  drop: "drop incomplete rows",
+  fill: "fill missing values",
+  mean: "fill missing values with means",
+};
 
 // Each region is an element with the id "<region>-messages".
 const CODES_BY_REGION = {
@@ -34,6 +43,7 @@ const CODES_BY_REGION = {
     "unknown_column",
     "unknown_sheet",
     "unsupported_format",
+    "unused_columns",
     "values_filled",
   ],
 };
@@ -97,25 +107,63 @@ function findVisibleControl(option, controls) {
   return control?.label && !getElement(control.id).closest("[hidden]") ? control : undefined;
 }
 
-/** Returns `message` with the page's labels substituted for the API's option names and pointer. */
-function formatMessage({ message, options = [], location: { pointer } = {} }, controls) {
+/**
+ * Returns `text` with the label of `control` in place of the name `option`. After that name, the
+ * entries of its menu replace the API's values, unless a value is also one of `columns`.
+ */
+function translateOption(text, option, { id, label }, columns) {
+  const [before, ...rest] = text.split(`\`${option}\``);
+  const entries = [...(getElement(id).options ?? [])].filter(
+    ({ value }) => value && !columns.includes(value),
+  );
+  const translateValues = (part) =>
+    entries.reduce(
+      (result, entry) => result.replaceAll(`"${entry.value}"`, () => `“${entry.text}”`),
+      part,
+    );
+  return [before, ...rest.map(translateValues)].join(`“${label}”`);
+}
+
+/** Returns `message` with the page's labels in place of the API's options, values and pointer. */
+function formatMessage({ message, columns = [], location: { pointer } = {} }, controls) {
   let text = message;
   if (LABELS_BY_POINTER.has(pointer))
     text = text.replace(pointer, `“${LABELS_BY_POINTER.get(pointer)}”`);
-  for (const option of options) {
+  for (const option of controls.keys()) {
     const control = findVisibleControl(option, controls);
-    if (control) text = text.replaceAll(`\`${option}\``, `“${control.label}”`);
+    if (control) text = translateOption(text, option, control, columns);
   }
   return text.replace(/`([\w.]+)`/g, "$1");
 }
 
 function focusControl(id) {
-  const control = getElement(id).querySelector("select") ?? getElement(id);
+  const control = getElement(id).querySelector("select:enabled") ?? getElement(id);
   control.closest("details")?.setAttribute("open", "");
   control.focus();
 }
 
 const createStateButton = (label, changes) => createButton(label, () => updateState(changes));
+
+/** Returns one button that applies all of the request options in `suggestion`, and names them. */
+function createSuggestionButton(suggestion) {
+  const { exclude, categorical, missing, penalty } = suggestion;
+  const steps = [
+    exclude?.length && `exclude ${formatNames(exclude)}`,
+    categorical?.length && `make ${formatNames(categorical)} categorical`,
+    missing && MISSING_VALUE_ACTIONS[missing],
+    penalty && `add ridge with λ = ${formatNumber(penalty.lambda)}`,
+  ];
+  const roles = Object.entries(ROLES_BY_OPTION).flatMap(([option, role]) =>
+    (suggestion[option] ?? []).map((name) => [name, role]),
+  );
+  const onclick = () =>
+    updateState({
+      ...getRoleChanges(roles),
+      ...(missing && { missing }),
+      ...(penalty && { ridge: String(penalty.lambda) }),
+    });
+  return createButton(capitalize(steps.filter(Boolean).join("; ")), onclick);
+}
 
 /**
  * Returns buttons that set `option` where its likely values are known, or else focus its control.
@@ -124,19 +172,12 @@ function createOptionButtons(option, { columns = [], location = {} }, controls) 
   const control = findVisibleControl(option, controls);
   if (!control) return [];
   const column = location.column ?? (columns.length === 1 ? columns[0] : undefined);
-  if (option === "exclude" && column) {
-    return [createButton(`Exclude “${column}”`, () => setColumnRole(column, "unused"))];
-  }
-  if (option === "categorical" && column) {
-    // The role would make the target a feature.
-    if (column === getElement("target").value) return [];
-    return [createButton("Make it categorical", () => setColumnRole(column, "category"))];
+  if (Object.hasOwn(ROLES_BY_OPTION, option) && column) {
+    if (column === getElement("target").value) return createOptionButtons("target", {}, controls);
+    return [createSuggestionButton({ [option]: [column] })];
   }
   if (option === "missing") {
-    return [
-      createStateButton("Drop incomplete rows", { missing: "drop" }),
-      createStateButton("Fill missing values", { missing: "fill" }),
-    ];
+    return ["drop", "fill"].map((missing) => createSuggestionButton({ missing }));
   }
   if (option === "decimal") {
     return [
@@ -154,13 +195,25 @@ function createOptionButtons(option, { columns = [], location = {} }, controls) 
 }
 
 function createFixButtons(entry, controls) {
-  const { code, options = [] } = entry;
-  if (RETRYABLE_CODES.includes(code)) return [createStateButton("Try again", {})];
+  const {
+    code,
+    options = [],
+    suggested_options: suggestion,
+    retry = () => updateState({}),
+  } = entry;
+  if (RETRYABLE_CODES.includes(code)) return [createButton("Try again", retry)];
   if (code === "file_unavailable")
     return [createButton("Choose the file", () => getElement(controls.get("file").id).click())];
   if (code === "empty_holdout")
     return [createButton("Go to Held out if", () => focusControl("held-out"))];
-  return [...new Set(options)].flatMap((option) => createOptionButtons(option, entry, controls));
+  const buttons = options.flatMap((option) => createOptionButtons(option, entry, controls));
+  if (suggestion && controls === TRAINING_CONTROLS) {
+    const button = createSuggestionButton(suggestion);
+    button.className = "primary";
+    buttons.unshift(button);
+  }
+  const labels = buttons.map((button) => button.textContent);
+  return buttons.filter((button, index) => labels.indexOf(button.textContent) === index);
 }
 
 /** Returns a paragraph with the message of `entry`, and buttons that act on `controls`. */

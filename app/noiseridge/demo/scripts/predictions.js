@@ -6,7 +6,7 @@ import { renderSheetMenu } from "./columns.js";
 import { bindFileInput } from "./controls.js";
 import { createTable, fillMenu, getElement, saveFile } from "./dom.js";
 import { loadFile, loadTable, registerFile } from "./files.js";
-import { formatCount, formatNumber, formatProportion } from "./format.js";
+import { formatCount, formatNumber, formatProportion, formatQuantity } from "./format.js";
 import { showPredictionMessages } from "./messages.js";
 import { buildFileOptions } from "./settings.js";
 import { getNewFileChanges, state, updateState } from "./state.js";
@@ -15,6 +15,7 @@ const PREVIEW_ROW_COUNT = 8;
 const PREVIEW_FIT_COUNT = 10;
 
 let activeController = null;
+let displayedFileId;
 
 const saveButton = getElement("save-predictions");
 
@@ -35,7 +36,9 @@ export async function refreshPredictions(model) {
   }
   activeController = new AbortController();
   const { signal } = activeController;
-  const { newFile, newSheet } = state;
+  const { newFile, newFileId, newSheet } = state;
+  if (newFileId !== displayedFileId) renderFileMenus({ columns: [] });
+  displayedFileId = newFileId;
   getElement("prediction").ariaBusy = "true";
   getElement("prediction-summary").textContent = `Scoring ${newFile}…`;
   try {
@@ -85,7 +88,7 @@ function renderFileMenus(table, idName) {
 
 function describeOutcome({ predictions }, file, { sheets, sheet }) {
   const scoredCount = predictions.filter(([value]) => value !== null).length;
-  const counts = `${formatCount(scoredCount)} of ${formatCount(predictions.length)} rows`;
+  const counts = `${formatCount(scoredCount)} of ${formatQuantity(predictions.length, "row")}`;
   const source = sheets.length > 1 ? `, from “${sheet}”, one of its ${sheets.length} sheets` : "";
   const limit =
     predictions.length > PREVIEW_ROW_COUNT ? ` These are the first ${PREVIEW_ROW_COUNT}.` : "";
@@ -130,14 +133,16 @@ async function savePredictions(file, options, notes) {
   const fileName = `${file.name.replace(/\.[^.]*$/, "")}-predictions.csv`;
   try {
     saveFile(await requestCsv("predict", file, options, {}), fileName);
+    showPredictionMessages(notes);
   } catch (error) {
     if (!(error instanceof Problem)) throw error;
+    error.retry = () => savePredictions(file, options, notes);
     showPredictionMessages([error, ...notes]);
   }
 }
 
 export function bindPredictionControls() {
-  bindFileInput(getElement("new-rows").parentElement, (file) =>
+  bindFileInput(getElement("prediction"), (file) =>
     updateState(getNewFileChanges(file.name, registerFile(file))),
   );
   getElement("new-sheet").onchange = ({ target }) =>

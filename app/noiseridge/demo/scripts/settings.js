@@ -1,15 +1,29 @@
 // The settings of a view, derived from the state and the columns of the file.
 
+import { formatNames } from "./format.js";
+import { getLevelName } from "./state.js";
+
 const TARGET_NAME_PATTERN = /^(target|y|label|outcome|response)$/i;
 const ID_NAME_PATTERNS = [/(^|[\W_])(id|key|index|row|no)$/i, /[a-z]I[dD]$/];
 const MIN_ROW_NUMBER_COUNT = 4;
+const UNUSABLE_COLUMNS_BY_KIND = {
+  date: "Dates",
+  number: "Columns that appear to be empty",
+  other: "Columns of neither numbers nor text",
+};
+// A comma between two digits is part of a number, such as "-999,0".
+const LIST_SEPARATOR_PATTERN = /;|(?<!\d),|,(?!\d)/;
 
 const getPresentValues = ({ values }) => values?.filter((value) => value !== null) ?? [];
 const isUsable = (column) => column.kind === "text" || getPresentValues(column).length > 0;
 
 // An option that is undefined is omitted from the JSON of the request.
-const parseList = (text) => (text.trim() ? text.split(",").map((item) => item.trim()) : undefined);
-const omitIfEmpty = (names) => (names.length ? names : undefined);
+const omitIfEmpty = (items) => (items.length ? items : undefined);
+
+function parseList(text) {
+  const items = text.split(LIST_SEPARATOR_PATTERN).map((item) => item.trim());
+  return omitIfEmpty(items.filter(Boolean));
+}
 
 function isIdentifier(column) {
   const values = getPresentValues(column);
@@ -45,6 +59,24 @@ export function assignRoles(state, fileColumns) {
   return { columns, target };
 }
 
+/** Returns notes on the roles in `settings` that the page chose, not the user's `state`. */
+export function listColumnNotes(state, { columns, target }) {
+  const notes = [];
+  if (state.target && target && state.target !== target.name) {
+    const message = `The file has no column “${state.target}”, so the target is “${target.name}”.`;
+    notes.push({ code: "unknown_column", message });
+  }
+  const unusedColumns = columns.filter(
+    ({ name, role }) => role === "unused" && !Object.hasOwn(state.roles, name),
+  );
+  for (const [kind, group] of Map.groupBy(unusedColumns, (column) => column.kind)) {
+    const names = formatNames(group.map(({ name }) => name));
+    const message = `${UNUSABLE_COLUMNS_BY_KIND[kind]} are not used as features: ${names}.`;
+    notes.push({ code: "unused_columns", message, options: ["features"] });
+  }
+  return notes;
+}
+
 /** Returns the request options that determine how the file is parsed. */
 export function buildFileOptions({ decimal, sheet, headerRow, markers, realLevels }) {
   return {
@@ -56,8 +88,12 @@ export function buildFileOptions({ decimal, sheet, headerRow, markers, realLevel
   };
 }
 
-/** Returns the name of the parameter that holds the level of a noise `kind`. */
-export const getLevelName = (kind) => ({ dropout: "rate", empirical: "scale" })[kind] ?? "sigma";
+export const hasNoise = ({ kind, level, jitter }) =>
+  Number(level) !== 0 || (kind === "dropout" && Number(jitter) !== 0);
+
+/** Returns the default scaling: that of `train`, or the one under which noise is plain ridge. */
+const getDefaultScaling = ({ view }) =>
+  view === "train" ? "standardize_continuous" : "standardize";
 
 function buildNoiseOption({ kind, level, jitter }, noiseSamples) {
   const noise = { kind, [getLevelName(kind)]: Number(level) };
@@ -102,13 +138,16 @@ export function buildSettings(state, table, fileSize, noiseSamples) {
     columns,
     target,
     family,
+    scaling: state.scaling || getDefaultScaling(state),
     classCount: hasClasses ? (table.target?.distinct_count ?? Infinity) : 0,
     numericFeatures,
     feature: numericFeatures.find(({ name }) => name === state.feature) ?? numericFeatures[0],
     options,
     fileSize,
     heldOut,
-    simulation: state.copies ? { copies: Number(state.copies) } : {},
+    simulation: hasNoise(state)
+      ? { copies: Number(state.copies) || undefined }
+      : { enabled: false },
     cv: { method: state.method || undefined, rule: state.rule },
     penalty: state.ridge ? { lambda: Number(state.ridge) } : undefined,
     noise: buildNoiseOption(state, noiseSamples),

@@ -23,11 +23,12 @@ const DATASET_DEFAULTS = {
   fileId: "",
   target: "",
   roles: {},
+  savedLevels: {}, // The last `level` of each parameter, such as "rate", that has been in use.
   legend: {}, // "show" or "hide" for each series that the user has toggled.
   heldOut: "", // The value that marks a held-out row.
   missing: "error",
-  markers: "", // The `missing_values` option, separated by commas.
-  realLevels: "", // The `not_missing` option, separated by commas.
+  markers: "", // The `missing_values` option, as a delimited list.
+  realLevels: "", // The `not_missing` option, as a delimited list.
   decimal: "",
   sheet: "",
   headerRow: "",
@@ -40,17 +41,18 @@ const DATASET_DEFAULTS = {
   method: "",
   rule: "best",
 };
+const DEFAULT_LEVELS = { rate: "0.3", sigma: "0.5", scale: "1" };
 const DEFAULTS = {
   ...DATASET_DEFAULTS,
   view: "equivalence",
   kind: "dropout",
-  level: "0.3",
+  level: DEFAULT_LEVELS.rate,
   jitter: "",
-  scaling: "standardize",
+  scaling: "",
   copies: "",
 };
 // These keys hold objects. Each entry is one parameter, of the form "value:name".
-const PARAMETERS_BY_OBJECT_KEY = { roles: "role", legend: "legend" };
+const PARAMETERS_BY_OBJECT_KEY = { roles: "role", legend: "legend", savedLevels: "saved" };
 const DEFAULT_EXAMPLE = "wine";
 const HISTORY_MERGE_INTERVAL_MS = 1000;
 
@@ -127,6 +129,15 @@ export function subscribeToState(listener) {
     notifyListener();
   };
   notifyListener();
+}
+
+/** Returns the name of the parameter that holds the level of a noise `kind`. */
+export const getLevelName = (kind) => ({ dropout: "rate", empirical: "scale" })[kind] ?? "sigma";
+
+/** Returns the state changes that select a noise `kind`. Each parameter keeps its own level. */
+export function getKindChanges(kind) {
+  const savedLevels = { ...state.savedLevels, [getLevelName(state.kind)]: state.level };
+  return { kind, savedLevels, level: { ...DEFAULT_LEVELS, ...savedLevels }[getLevelName(kind)] };
 }
 
 /** Returns the state changes that select `example`. */

@@ -9,6 +9,8 @@ const SUPERSCRIPTS = Object.fromEntries(
 const MIN_RELATIVE_RANGE = 1e-9;
 const RANGE_PADDING = 0.04;
 const SINGLE_VALUE_PADDING = 0.1;
+// On a logarithmic axis, 0 is drawn this proportion of the range below the smallest positive value.
+const ZERO_OFFSET = 0.2;
 
 function formatTick(value, { percent }) {
   if (percent) return formatPercent(value, 6);
@@ -65,24 +67,35 @@ function createCategoricalScale(names, tickCount) {
   return { normalize: (index) => (index + 0.5) / names.length, ticks };
 }
 
+function createLinearScale(values, tickCount) {
+  const [low, high] = computeDomain(values, false);
+  return {
+    normalize: (value) => (value - low) / (high - low),
+    tickValues: computeLinearTicks(low, high, tickCount),
+  };
+}
+
+/** Returns a logarithmic scale. If `values` include 0, it has its own tick at the low end. */
+function createLogScale(values, tickCount) {
+  const [low, high] = computeDomain(values.filter((value) => value > 0).map(Math.log10), true);
+  const hasZero = values.includes(0);
+  const zeroPosition = low - ZERO_OFFSET * (high - low);
+  const [start] = hasZero ? computeDomain([zeroPosition, high], true) : [low];
+  return {
+    normalize: (value) => ((value ? Math.log10(value) : zeroPosition) - start) / (high - start),
+    tickValues: [...(hasZero ? [0] : []), ...computeLogTicks(low, high, tickCount)],
+  };
+}
+
 /**
  * Returns the scale of `axis` that covers `values`. Its `normalize(value)` runs from 0 to 1 along
  * the axis, and its `ticks` are about `tickCount` objects with a `value` and a `label`.
  */
 export function createScale(axis, values, tickCount) {
   if (axis.names) return createCategoricalScale(axis.names, tickCount);
-  const transform = axis.log ? Math.log10 : (value) => value;
-  const finiteValues = (axis.range ?? values)
-    .filter((value) => value !== null)
-    .map(transform)
-    .filter(Number.isFinite);
-  const [low, high] = computeDomain(finiteValues, axis.log);
-  const computeTicks = axis.log ? computeLogTicks : computeLinearTicks;
-  return {
-    normalize: (value) => (transform(value) - low) / (high - low),
-    ticks: computeTicks(low, high, tickCount).map((value) => ({
-      value,
-      label: formatTick(value, axis),
-    })),
-  };
+  const createNumericScale = axis.log ? createLogScale : createLinearScale;
+  const finiteValues = (axis.range ?? values).filter(Number.isFinite);
+  const { normalize, tickValues } = createNumericScale(finiteValues, tickCount);
+  const ticks = tickValues.map((value) => ({ value, label: formatTick(value, axis) }));
+  return { normalize, ticks };
 }

@@ -1,7 +1,14 @@
 // This view shows the shrinkage of each component, and the fitted values as a sum of components.
 
 import { createBold, getElement } from "../dom.js";
-import { capitalize, describeNoise, formatCount, formatNumber, formatPercent } from "../format.js";
+import {
+  capitalize,
+  describeNoise,
+  formatCount,
+  formatNumber,
+  formatPercent,
+  formatQuantity,
+} from "../format.js";
 import {
   checkLinearFamily,
   isLargeFile,
@@ -56,7 +63,7 @@ function buildPartialFitChart({ baseline, contributions, fitted, residuals }, co
       ? `: 1 row in ${formatCount(stride)}, ${formatCount(x.length)} of ${formatCount(fitted.length)}`
       : "";
   return {
-    title: `Fitted values from ${componentCount} component${componentCount === 1 ? "" : "s"}${subset}`,
+    title: `Fitted values from ${formatQuantity(componentCount, "component")}${subset}`,
     series: [
       { name: "Rows", color: "ridge", mark: "dots", translucent: true, x, y },
       { name: "Perfect fit", color: "neutral", mark: "line", dashed: true, x: extent, y: extent },

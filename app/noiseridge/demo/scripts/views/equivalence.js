@@ -2,20 +2,26 @@
 // noisy fit converging to ridge.
 
 import { copyText, createBold, createElement } from "../dom.js";
-import { capitalize, describeNoise, formatCount, formatNumber, formatPercent } from "../format.js";
+import {
+  capitalize,
+  describeNoise,
+  formatCount,
+  formatDistance,
+  formatNumber,
+  MIN_RELATIVE_DISTANCE,
+} from "../format.js";
+import { hasNoise } from "../settings.js";
 import { buildCoefficientChart } from "./shared.js";
 
 // If a larger relative distance passes the agreement test, the test has too little power.
 const MAX_CONCLUSIVE_DISTANCE = 0.25;
-// A smaller relative distance is rounding error, and would distort the logarithmic axis.
-const MIN_PLOTTED_DISTANCE = 1e-12;
 
 function createAlphaButton(alpha) {
   const properties = { className: "full-precision", title: "Copy at full precision" };
   const button = createElement("button", properties, formatNumber(alpha));
   button.onclick = () => {
     button.textContent = String(alpha);
-    copyText(button);
+    copyText(button, button);
   };
   return button;
 }
@@ -39,7 +45,7 @@ function describePenalty({ form, lambda, alpha, diagonal }) {
 }
 
 function describeAgreement({ consistent, relative_distance: relativeDistance }) {
-  const distance = `${formatPercent(relativeDistance ?? 0)} apart`;
+  const distance = `${formatDistance(relativeDistance ?? 0)} apart`;
   if (consistent === false)
     return `disagrees: the two are ${distance}, more than Monte Carlo error explains.`;
   if (!consistent || relativeDistance > MAX_CONCLUSIVE_DISTANCE)
@@ -79,21 +85,31 @@ export default {
     ["equivalence", { noise, scaling, simulation }],
   ],
 
-  render([response], { noise }) {
+  render([response], settings) {
+    const leastSquares = { name: "Least squares", color: "neutral", fit: response.ols };
+    if (!hasNoise(settings)) {
+      return {
+        summary: [
+          "With no noise there is no penalty, so the fit is ",
+          createBold("least squares", "neutral"),
+          ".",
+        ],
+        charts: [buildCoefficientChart(response.dataset, [leastSquares])],
+      };
+    }
     const fits = [
-      { name: "Least squares", color: "neutral", fit: response.ols },
+      leastSquares,
       { name: "Noisy copies", color: "noisy", fit: response.noisy },
       { name: "Ridge", color: "ridge", fit: response.ridge },
     ];
     const charts = [buildCoefficientChart(response.dataset, fits)];
-    // Without noise or without a simulation, there is no distance to plot.
     const points = response.convergence.filter(
-      (point) => point.relative_distance > MIN_PLOTTED_DISTANCE,
+      (point) => point.relative_distance > MIN_RELATIVE_DISTANCE,
     );
     if (points.length > 1) charts.push(buildConvergenceChart(points));
     return {
       summary: [
-        `${capitalize(describeNoise(noise))} is `,
+        `${capitalize(describeNoise(settings.noise))} is `,
         ...describePenalty(response.penalty),
         ".",
         ...describeSimulation(response),

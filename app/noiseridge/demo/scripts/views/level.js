@@ -8,6 +8,8 @@ import { buildModelChart, listIndices, PALETTE, SCALED_COEFFICIENT_TITLE } from 
 import { describeRegularization } from "./train.js";
 
 const MAX_PATH_COUNT = 60;
+// The error axis always covers this many levels on each side of the selected one.
+const NEIGHBOR_COUNT = 2;
 const LEVEL_DIGIT_COUNT = 6;
 // Rounding must not turn a dropout rate into 1, which is invalid.
 const MAX_ROUNDED_RATE = 1 - 10 ** -LEVEL_DIGIT_COUNT;
@@ -15,40 +17,37 @@ const MAX_ROUNDED_RATE = 1 - 10 ** -LEVEL_DIGIT_COUNT;
 const roundLevel = (value) => Number(value.toPrecision(LEVEL_DIGIT_COUNT));
 const isEmpirical = ({ kind }) => kind === "empirical";
 
-/** Returns the validation curve. The fits of a classifier share one, of all its classes. */
-function buildValidationCurve({ levels, targets: [{ validation }], model }) {
-  return {
-    metricName: model.family === "gaussian" ? "Mean squared error" : "Mean deviance",
-    levels,
-    errors: validation.errors,
-    standardErrors: validation.standard_errors,
-  };
-}
+const getMetricName = ({ family }) =>
+  family === "gaussian" ? "Mean squared error" : "Mean deviance";
 
-/** Returns the chart of a validation curve. Its axis omits large errors, which would flatten it. */
-function buildErrorChart({ metricName, levels, errors, standardErrors }) {
+/**
+ * Returns the chart of the validation curve, which the fits of a classifier share. Its axis omits
+ * large errors far from the selected level, which would flatten the curve.
+ */
+function buildErrorChart({ levels, targets: [{ level, validation }], metrics, model }) {
+  const { errors, standard_errors: standardErrors } = validation;
   const presentErrors = errors.filter((error) => error !== null);
   const minError = Math.min(...presentErrors);
   const standardError = standardErrors[errors.indexOf(minError)] ?? 0;
+  const selectedIndex = levels.filter((candidate) => candidate < level).length;
+  const neighborErrors = errors.filter(
+    (_, index) => Math.abs(index - selectedIndex) <= NEIGHBOR_COUNT,
+  );
+  const cutoff = Math.max(2.5 * minError + 1.5 * standardError, ...neighborErrors);
   const margin = 1.5 * standardError;
-  const cutoff = 2.5 * minError + 3 * standardError;
   const range = [
     Math.max(minError - margin, 0),
-    Math.min(Math.max(...presentErrors) + margin, cutoff),
+    Math.min(Math.max(...presentErrors), cutoff) + margin,
   ];
+  const name = getMetricName(model);
+  const selectedError = metrics[0].cross_validation?.deviance ?? null;
   return {
     title: "Cross-validation error, with ±1 standard error",
     series: [
-      {
-        name: metricName,
-        color: "ridge",
-        mark: "line",
-        x: levels,
-        y: errors,
-        errors: standardErrors,
-      },
+      { name, color: "ridge", mark: "line", x: levels, y: errors, errors: standardErrors },
+      { name: "Selected", color: "text", mark: "rings", x: [level], y: [selectedError] },
     ],
-    y: { title: metricName, csvErrorHeader: "Standard error", range },
+    y: { title: name, csvErrorHeader: "Standard error", range },
   };
 }
 
@@ -74,19 +73,26 @@ function buildPathChart({ levels, coefficients, dataset, best }) {
   return { title, series, y: { title: SCALED_COEFFICIENT_TITLE } };
 }
 
-function describeChosenLevel(training, { metricName, errors }, settings) {
-  const { model, targets, metrics } = training;
+function describeSelectedLevel(training, settings) {
+  const { model, levels, level_name: levelName, targets, metrics } = training;
+  const [{ level, validation }] = targets;
   const [{ cross_validation: score, baseline }] = metrics;
   const fixedNoise = isEmpirical(settings) ? settings.noise : undefined;
+  const regularization = describeRegularization(training, settings.kind, fixedNoise);
+  const isNoiseless = !level && !fixedNoise;
+  const comparison =
+    level === levels[0] || validation.errors[0] === null
+      ? ""
+      : `, against ${formatNumber(validation.errors[0])} at ${levelName} ${formatNumber(levels[0])}`;
   return [
-    createBold(capitalize(describeRegularization(training, settings.kind, fixedNoise)), "ridge"),
+    isNoiseless ? `${capitalize(settings.kind)} noise does not help here. Without it, ` : "",
+    createBold(isNoiseless ? regularization : capitalize(regularization), "ridge"),
     settings.rule === "best"
       ? " predicts left-out rows best"
       : " is the strongest within one standard error of the best",
-    ` in ${describeModel(model)}.`,
-    ` By ${describeCrossValidation(targets[0].validation)}, its ${metricName.toLowerCase()} is`,
-    ` ${formatNumber(score?.deviance)}, against ${formatNumber(errors[0])} at the lowest level`,
-    ` and ${formatNumber(baseline?.deviance)} for the intercept alone.`,
+    ` in ${describeModel(model)}. By ${describeCrossValidation(validation)},`,
+    ` its ${getMetricName(model).toLowerCase()} is ${formatNumber(score?.deviance)}${comparison}.`,
+    ` On the training rows, the intercept alone has ${formatNumber(baseline?.deviance)}.`,
   ];
 }
 
@@ -116,24 +122,22 @@ export default {
   },
 
   render([training, path], settings) {
-    const curve = buildValidationCurve(training);
     const referenceLines = [{ x: training.targets[0].level, color: "ridge" }];
     const regularization = isEmpirical(settings) ? "fixed_noise" : "tuned_noise";
-    const actions = [
-      createButton("Predict with this model", () => updateState({ view: "train", regularization })),
-    ];
-    let title = `${training.level_name} (solid: chosen)`;
+    const changes = { view: "train", regularization, scaling: settings.scaling };
+    const actions = [createButton("Predict with this model", () => updateState(changes))];
+    let title = `${training.level_name} (solid: selected)`;
     if (!isEmpirical(settings)) {
       referenceLines.push({ x: Number(settings.level), color: "noisy", dashed: true });
       actions.unshift(createJumpButton(training, settings));
-      title = `${training.level_name} (dashed: current; solid: chosen)`;
+      title = `${training.level_name} (dashed: current; solid: selected)`;
     }
     const levelAxis = { x: { title, log: true }, referenceLines };
     return {
-      summary: describeChosenLevel(training, curve, settings),
+      summary: describeSelectedLevel(training, settings),
       actions,
       charts: [
-        { ...buildErrorChart(curve), ...levelAxis },
+        { ...buildErrorChart(training), ...levelAxis },
         path ? { ...buildPathChart(path), ...levelAxis } : buildModelChart(training),
       ],
     };

@@ -2,7 +2,14 @@
 // correction for classical measurement error of known reliability.
 
 import { createBold } from "../dom.js";
-import { capitalize, describeNoise, formatCount, formatNumber } from "../format.js";
+import {
+  capitalize,
+  describeNoise,
+  formatCount,
+  formatNumber,
+  formatProportion,
+} from "../format.js";
+import { hasNoise } from "../settings.js";
 import { checkLinearFamily, isLargeFile, listIndices, NOISE_CONTROLS } from "./shared.js";
 
 const formatSlope = (fit) => formatNumber(fit.coefficients[0]);
@@ -17,7 +24,8 @@ function listPlottedRows({ feature, target }, fittedIndices) {
   return (fittedIndices ?? listIndices(feature.values ?? [])).filter(isPresent);
 }
 
-function buildAttenuationChart({ ols, ridge, dataset }, corrected, rows, { feature, target }) {
+function buildAttenuationChart({ ols, ridge, dataset }, corrected, rows, settings) {
+  const { feature, target } = settings;
   const x = rows.map((row) => feature.values[row]);
   const [center, scale] = [dataset.centers[0], dataset.scales[0]];
   const extent = x.length ? [Math.min(...x), Math.max(...x)] : [center - scale, center + scale];
@@ -42,12 +50,33 @@ function buildAttenuationChart({ ols, ridge, dataset }, corrected, rows, { featu
         y: rows.map((row) => target.values[row]),
       },
       { name: "As measured", color: "muted", dashed: true, ...buildLine(ols) },
-      { name: "With noise added", color: "noisy", dashed: true, ...buildLine(ridge) },
+      ...(hasNoise(settings)
+        ? [{ name: "With noise added", color: "noisy", dashed: true, ...buildLine(ridge) }]
+        : []),
       { name: "Corrected", color: "ridge", ...buildLine(corrected) },
     ],
     x: { title: feature.name },
     y: { title: target.name },
   };
+}
+
+function describeAttenuation({ ridge }, settings) {
+  if (!hasNoise(settings)) return [];
+  const attenuation = createBold(`attenuate it to ${formatSlope(ridge)}`, "noisy");
+  return [`${capitalize(describeNoise(settings.noise))} would `, attenuation, ". "];
+}
+
+/**
+ * Returns the notes of all `responses`. The service tests only for a reliability that is
+ * significantly too low, so one that leaves no residual variance gets a note here.
+ */
+function listNotes(responses, { feature, target, reliability }) {
+  const [{ ols }, { corrected }] = responses;
+  const notes = responses.flatMap((response) => response.notes);
+  if (corrected.r_squared < 1 || Number(reliability) === 1) return notes;
+  const code = "error_exceeds_residual";
+  const message = `A reliability of ${reliability} is too low, so the slope is overcorrected. As measured, “${feature.name}” explains ${formatProportion(ols.r_squared)} of the variance of “${target.name}”, and its reliability cannot be below that.`;
+  return [...notes.filter((note) => note.code !== code), { code, message, options: ["error"] }];
 }
 
 export default {
@@ -79,19 +108,20 @@ export default {
     return requests;
   },
 
-  render([equivalence, { corrected }, decomposition], settings) {
+  render(responses, settings) {
+    const [equivalence, { corrected }, decomposition] = responses;
     const rows = decomposition ? listPlottedRows(settings, decomposition.row_indices) : [];
-    const { feature, noise, reliability } = settings;
+    const { feature, reliability } = settings;
     const interval = corrected.confidence_intervals?.[0].map((bound) => formatNumber(bound));
     return {
       summary: [
         `On ${feature.name} alone, with no other feature, the slope is ${formatSlope(equivalence.ols)}. `,
-        `${capitalize(describeNoise(noise))} would `,
-        createBold(`attenuate it to ${formatSlope(equivalence.ridge)}`, "noisy"),
-        `. If the feature already has classical measurement error, with reliability ${reliability}, `,
+        ...describeAttenuation(equivalence, settings),
+        `If the feature already has classical measurement error, with reliability ${reliability}, `,
         createBold(`the corrected slope is ${formatSlope(corrected)}`, "ridge"),
         interval ? ` (95% confidence interval: ${interval.join(" to ")}).` : ".",
       ],
+      notes: listNotes(responses, settings),
       charts: [buildAttenuationChart(equivalence, corrected, rows, settings)],
     };
   },

@@ -2,12 +2,10 @@
 
 import { createBold } from "../dom.js";
 import { describeModel, describeNoise } from "../format.js";
+import { hasNoise } from "../settings.js";
 import equivalence from "./equivalence.js";
 import glm from "./glm.js";
 import { buildModelChart, describeAddedRidge, NOISE_CONTROLS } from "./shared.js";
-
-const hasNoise = ({ kind, level, jitter }) =>
-  Number(level) !== 0 || (kind === "dropout" && Number(jitter) !== 0);
 
 // The `glm` operation accepts only two classes, so more are fitted by `train`.
 const multiclass = {
@@ -38,9 +36,9 @@ function chooseVariant({ family, classCount }) {
 
 export default {
   title: "Noise = penalty",
-  listControls: ({ family = "gaussian" }) => [
+  listControls: ({ family = "gaussian", classCount, ...settings }) => [
     ...NOISE_CONTROLS,
-    "copies",
+    ...(hasNoise(settings) && !(classCount > 2) ? ["copies"] : []),
     ...(family === "gaussian" ? [] : ["ridge"]),
   ],
   buildRequests: (settings) => chooseVariant(settings).buildRequests(settings),

@@ -18,7 +18,7 @@ export const listIndices = (values) => [...values.keys()];
 export const isLargeFile = ({ fileSize }) => fileSize > MAX_PER_ROW_FILE_MB * 1e6;
 
 export const describeAddedRidge = (penalty) =>
-  penalty ? ` Ridge with λ = ${formatNumber(penalty.lambda)} is added.` : "";
+  penalty?.lambda ? ` Ridge with λ = ${formatNumber(penalty.lambda)} is added.` : "";
 
 /** Returns why a view of linear regression cannot show the model, or null if it is linear. */
 export function checkLinearFamily({ family, target }) {
@@ -79,7 +79,8 @@ export function buildCoefficientChart(dataset, fits) {
       translucent: style.color === "neutral",
       mark: style.color === "ridge" ? "rings" : "dots",
     }));
-  const title = "Coefficients, with ±2 Monte Carlo errors";
+  const hasErrors = seriesList.some(({ errors }) => errors);
+  const title = hasErrors ? "Coefficients, with ±2 Monte Carlo errors" : "Coefficients";
   const yAxis = { title: SCALED_COEFFICIENT_TITLE, csvErrorHeader: "Two Monte Carlo errors" };
   return { ...buildFeatureChart(title, dataset.feature_names, yAxis, seriesList), wide: true };
 }

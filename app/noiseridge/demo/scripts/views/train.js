@@ -54,7 +54,7 @@ function listScores(training, plainRidge) {
   return [
     ...listModelScores("This model", training),
     ...(plainRidge ? listModelScores("Plain ridge", plainRidge) : []),
-    ["Baseline: intercept only", training.metrics[0].baseline],
+    ["Intercept alone, on the training rows", training.metrics[0].baseline],
   ].filter(([, score]) => score);
 }
 
