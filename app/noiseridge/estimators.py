@@ -41,6 +41,7 @@ _INFORMATIONAL_NOTE_CODES = frozenset(
         "target_encoded",
         "uncentred_noise",
         "values_filled",
+        "weights_are_counts",
     }
 )
 
@@ -68,6 +69,7 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         scaling: str | None = None,
         intercept: bool = True,
         missing: Literal["error", "fill", "mean"] = "error",
+        weight_kind: str | None = None,
     ) -> None:
         self.tune = tune
         self.levels = levels
@@ -77,6 +79,7 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         self.scaling = scaling
         self.intercept = intercept
         self.missing = missing
+        self.weight_kind = weight_kind
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -242,6 +245,7 @@ class NoisyRegressor(RegressorMixin, _NoisyModel):  # type: ignore[misc]
         scaling: str | None = None,
         intercept: bool = True,
         missing: Literal["error", "fill", "mean"] = "error",
+        weight_kind: str | None = None,
     ) -> None:
         super().__init__(
             tune=tune,
@@ -252,6 +256,7 @@ class NoisyRegressor(RegressorMixin, _NoisyModel):  # type: ignore[misc]
             scaling=scaling,
             intercept=intercept,
             missing=missing,
+            weight_kind=weight_kind,
         )
         self.family = family
 

@@ -10,7 +10,12 @@ from scipy.stats import chi2
 from scipy.stats import t as student_t
 
 import noiseridge
-from benchmarks.coverage import measure_coverage, simulate_groups, simulate_replicates
+from benchmarks.coverage import (
+    measure_coverage,
+    simulate_groups,
+    simulate_replicates,
+    simulate_trial,
+)
 from tests.reference import assert_close, fit_normal_equations
 from tests.service import assert_rejected, call_library, get_note_codes, get_parameters
 
@@ -184,3 +189,40 @@ def test_interval_from_replicates_in_two_groups_covers_the_slope():
         covered_count += lower <= 0.5 <= upper
 
     assert covered_count >= 0.92 * study_count
+
+
+@pytest.mark.parametrize(("replicated_count", "slope"), [(300, 1), (30, 0)])
+def test_interval_of_randomized_treatment_is_as_wide_as_bootstrap(replicated_count, slope):
+    simulate = partial(simulate_trial, replicated_count=replicated_count, slope=slope)
+    _, treatment = measure_coverage(simulate, run_count=40, bootstrap=True)
+    assert treatment["unbounded"] == 0
+    assert treatment["width"] == pytest.approx(treatment["bootstrap width"], rel=0.1)
+
+
+def get_assumption_codes(seed, second_sigma, select_rows):
+    rng = np.random.default_rng(seed)
+    true_x = rng.normal(size=1000)
+    x = true_x[:, None] + rng.normal(0, [0.7, second_sigma], (1000, 2))
+    x[~select_rows(true_x, x[:, 0]), 1] = np.nan
+    error = {"replicates": {"dose": ["x1", "x2"]}}
+    return [
+        note.code
+        for note in noiseridge.correction(x, true_x + rng.normal(size=1000), error=error).notes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("second_sigma", "select_rows", "expected"),
+    [
+        (0.2, lambda true_x, reading: np.arange(1000) < 300, ["unequal_visit_errors"]),
+        (0.2, lambda true_x, reading: np.arange(1000) >= 0, []),
+        (0.7, lambda true_x, reading: reading > 1, ["replicates_not_random"]),
+        (0.7, lambda true_x, reading: reading < -1, ["replicates_not_random"]),
+        (0.7, lambda true_x, reading: true_x > 1, []),
+        (0.7, lambda true_x, reading: np.arange(1000) < 300, []),
+    ],
+    ids=["unequal", "unequal but complete", "high", "low", "by true value", "random"],
+)
+def test_violated_assumption_is_named(second_sigma, select_rows, expected):
+    actual = [get_assumption_codes(seed, second_sigma, select_rows) for seed in range(10)]
+    assert actual.count(expected) >= 9

@@ -201,6 +201,7 @@ def correction(
     *,
     error: Spec,
     family: FamilyName = "gaussian",
+    confidence_level: float = 0.95,
     positive_label: str | None = None,
     **options: Unpack[DataOptions],
 ) -> CorrectionAnswer:

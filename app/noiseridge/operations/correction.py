@@ -5,16 +5,24 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.data.design import Design
+from noiseridge.core.data.scaling import Scaling
 from noiseridge.core.measurement.correction import (
-    CorrectionResult,
     FitWithUncertainty,
     correct_measurement_error,
 )
 from noiseridge.core.measurement.error import ErrorEstimate, ErrorSpecification
+from noiseridge.core.measurement.replicates import read_columns
+from noiseridge.core.validation.counts import is_proportion_or_rate, load_targets
 from noiseridge.limits import check_square_matrix_limit
+from noiseridge.operations.correction_notes import (
+    build_assumption_notes,
+    build_excess_note,
+    build_interval_notes,
+)
 from noiseridge.operations.error_mapping import translate_errors
 from noiseridge.operations.glm_data import load_glm_data
 from noiseridge.operations.operation import DatasetOperation
@@ -24,8 +32,9 @@ from noiseridge.operations.schemas.data import LabelledData
 from noiseridge.operations.schemas.fit import LinearFitFields
 from noiseridge.operations.schemas.measurement_error import MeasurementError
 from noiseridge.operations.schemas.stored_model import FamilyName
+from noiseridge.operations.weight_kinds import settle_weight_kind
 from noiseridge.refusals import InvalidInputError, Note, format_names
-from noiseridge.source import Columns, Encoding, Source
+from noiseridge.source import MIN_INEXACT_INTEGER, Columns, Encoding, Source
 
 # With fewer rows, a rounded continuous feature can have two values by chance.
 _MIN_BINARY_ROW_COUNT = 10
@@ -41,6 +50,8 @@ class CorrectionOptions(Options):
     """`binomial` is logistic regression; `poisson` has a log link. Both assume normal errors."""
     positive_label: str | None = None
     """Which of two labels is encoded as 1. The default is the last in sorted order."""
+    confidence_level: float = Field(0.95, ge=0.5, lt=1)
+    """The probability that each of `confidence_intervals` covers the true coefficient."""
 
     @model_validator(mode="after")
     def _reject_imputation(self) -> Self:
@@ -75,8 +86,11 @@ class EstimatedFit(LinearFitFields):
     """Sandwich standard errors of the coefficients. Null from summaries, or with too few rows.
     An entry that depends on a single group is null."""
     confidence_intervals: NumberRowsOrNulls | None
-    """A 95% interval, [low, high], for each coefficient. Both bounds are null if its standard
+    """[low, high] for each coefficient, at `confidence_level`. Both are null if its standard
     error is. With few replicated rows, a side may be unbounded, and is then null too."""
+    covariance: NumberRowsOrNulls | None
+    """The covariance matrix of the intercept and the coefficients, in that order, for contrasts.
+    Null above 256 features, and where `standard_errors` is."""
 
     @staticmethod
     def from_core(estimate: FitWithUncertainty) -> EstimatedFit:
@@ -84,6 +98,7 @@ class EstimatedFit(LinearFitFields):
             **vars(estimate.fit),
             standard_errors=estimate.standard_errors,
             confidence_intervals=estimate.intervals,
+            covariance=estimate.covariance,
         )
 
 
@@ -107,7 +122,9 @@ def run_correction(source: Source, options: CorrectionOptions) -> CorrectionAnsw
     )
     _reject_imputed_summaries(source)
     specification, columns = options.error.to_specification(source.columns)
+    source = settle_weight_kind(source, options.family, is_cross_validated=False)
     measurements, notes = _load_measurements(source, options)
+    specification = replace(specification, has_counts=_has_counts(source, options))
     _reject_misclassification(specification, columns, measurements)
     if not options.can_reduce_while_reading():
         assert measurements is not None
@@ -119,15 +136,39 @@ def run_correction(source: Source, options: CorrectionOptions) -> CorrectionAnsw
         source = replace(source, columns=columns, dataset=features, reduction=None)
     with translate_errors(columns):
         design = source.build_design(options.scaling, options.intercept)
-        error = ErrorEstimate.from_specification(specification, design, measurements)
-        result = correct_measurement_error(design, measurements, error, options.family)
-    notes += _build_result_notes(result, columns.features, has_rows=measurements is not None)
+        observations = design
+        if specification.has_counts:
+            observations = _count_observations(design, options.scaling)
+        error = ErrorEstimate.from_specification(specification, observations, measurements)
+        result = correct_measurement_error(
+            observations, measurements, error, options.family, options.confidence_level
+        )
+    notes += build_interval_notes(result.corrected, columns.features, measurements is not None)
+    if result.exceeds_residual:
+        notes.append(build_excess_note(options.error))
+    if measurements and specification.replicates:
+        notes += build_assumption_notes(specification, measurements, columns.features)
     return CorrectionAnswer(
         **build_common_fields(source, design, notes),
         naive=EstimatedFit.from_core(result.naive),
         corrected=EstimatedFit.from_core(result.corrected),
-        error_variances=np.diag(error.compute_mean_covariance(design.row_count)).copy(),
+        error_variances=np.diag(error.compute_mean_covariance(observations.row_count)).copy(),
     )
+
+
+def _has_counts(source: Source, options: CorrectionOptions) -> bool:
+    """Return whether each row stands for equal observations. A rate is one mean of many."""
+    if not source.has_weights or source.weight_kind != "counts":
+        return False
+    dataset = source.dataset
+    return not (dataset and is_proportion_or_rate(load_targets(dataset)[0], options.family))
+
+
+def _count_observations(design: Design, scaling: Scaling) -> Design:
+    """Return the design of the single observations that the weights of `design` count."""
+    count = min(max(round(design.summary.total_weight), 1), MIN_INEXACT_INTEGER)
+    summary = replace(design.summary, row_count=count, weight_range=(1, 1))
+    return Design.from_summary(summary, scaling, design.intercept, design.held_out)
 
 
 def _reject_imputed_summaries(source: Source) -> None:
@@ -172,9 +213,7 @@ def _reject_misclassification(
     specification: ErrorSpecification, columns: Columns, measurements: Dataset | None
 ) -> None:
     """Raise an error if a categorical column, or a feature with two values, has an error."""
-    has_error = specification.fixed_covariance.diagonal > 0
-    has_error[specification.varying_features] = True
-    slices = columns.get_indicator_slices()
+    has_error, slices = specification.has_error, columns.get_indicator_slices()
     names = [name for name, indicators in slices.items() if has_error[indicators].any()]
     if not names and measurements and measurements.row_count >= _MIN_BINARY_ROW_COUNT:
         candidates = {
@@ -199,49 +238,15 @@ def _find_binary_features(dataset: Dataset, candidates: Mapping[str, Sequence[in
     """Return the names in `candidates` whose raw columns have exactly two distinct values."""
     values = {name: np.empty(0) for name in candidates}
     for load_block in dataset.iter_loaders():
-        x = load_block().training.x
+        rows = load_block().training
         for name in list(values):
-            is_candidate = np.isin(np.arange(x.shape[1]), candidates[name])
-            block_values = x.select_features(is_candidate).to_dense()
+            block_values = read_columns(rows, candidates[name])
             values[name] = np.union1d(values[name], block_values[~np.isnan(block_values)])
             if len(values[name]) > 2:
                 del values[name]
         if not values:
             break
     return [name for name, distinct in values.items() if len(distinct) == 2]
-
-
-def _build_result_notes(
-    result: CorrectionResult, feature_names: Sequence[str], has_rows: bool
-) -> list[Note]:
-    """Return notes on missing or unbounded intervals, and on an implausibly large error."""
-    notes = []
-    intervals = result.corrected.intervals
-    if not has_rows:
-        message = "Standard errors need the rows, and summaries contain no rows."
-        notes.append(Note("needs_rows", message))
-    elif intervals is None:
-        message = "Standard errors need more rows than coefficients, and more than one group."
-        notes.append(Note("too_few_rows", message))
-    elif undefined_indices := np.flatnonzero(np.isnan(intervals[:, 0])).tolist():
-        names = [feature_names[index] for index in undefined_indices]
-        message = f"Too few groups are available for a standard error of {format_names(names)}."
-        notes.append(Note("few_groups", message, columns=names))
-    if intervals is not None and (is_unbounded := np.isinf(intervals).any(axis=1)).any():
-        names = [feature_names[index] for index in np.flatnonzero(is_unbounded).tolist()]
-        message = (
-            f"The confidence interval of {format_names(names)} is unbounded, because the "
-            "replicates do not rule out that all of a feature's variance is error. Measure more "
-            "rows twice."
-        )
-        notes.append(Note("unbounded_interval", message, columns=names))
-    if result.exceeds_residual:
-        message = (
-            "The stated `error` implies a residual variance significantly larger than the observed "
-            "one. It is probably too large, so the coefficients are overcorrected."
-        )
-        notes.append(Note("error_exceeds_residual", message, options=("error",)))
-    return notes
 
 
 OPERATION = DatasetOperation(

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule, scale_features
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -81,18 +82,23 @@ class Design(ScaledFeatures):
         blas_row_count = min(self.row_count // 2 + 1, _EFFICIENT_BLAS_ROW_COUNT)
         return max(CACHE_ELEMENT_COUNT // self.feature_count, blas_row_count)
 
+    def center_features(self, x: FeatureMatrix) -> tuple[FeatureMatrix, Vector]:
+        """Return `x` with its dense features centered as they are fitted, and the other centers.
+
+        Only dense features can have a large mean, so the others can be centered after a product.
+        """
+        if not (self.intercept or self.centered):
+            return x, np.zeros(self.feature_count)
+        features, is_dense = self.summary.feature_slice, x.is_dense
+        shift = self.summary.shift[features]
+        offsets = self.summary.offsets[features] - (0 if self.intercept else self.means)
+        centered = x.shift_columns(shift * is_dense).shift_columns(offsets * is_dense)
+        return centered, ~is_dense * (shift + offsets)
+
     def compute_regressors(self, rows: Rows) -> Matrix:
         """Return the scaled active features of `rows`, centered if there is an intercept."""
-        regressors = rows.x.to_dense()
-        if self.intercept or self.centered:
-            features = self.summary.feature_slice
-            regressors = regressors - self.summary.shift[features]
-            regressors -= self.summary.offsets[features]
-            if (self.scales != 1).any():
-                regressors /= self.scales
-            if not self.intercept:
-                regressors += self.means
-        return regressors if self.active.all() else regressors[:, self.active]
+        x, _ = self.center_features(DenseMatrix(rows.x.to_dense()))
+        return x.divide_columns(self.scales).select_features(self.active).to_dense()
 
     def make_row_projector(self, directions: Matrix) -> Callable[[Rows], Matrix]:
         """Return a function that multiplies the regressors of some rows by `directions`.
@@ -100,19 +106,12 @@ class Design(ScaledFeatures):
         `directions` has shape (active_count, k), and each result has shape (row_count, k).
         """
         coefficients = np.ascontiguousarray(self.to_data_units(directions))
-        if not (self.intercept or self.centered):
-            return lambda rows: rows.x @ coefficients
-        features = self.summary.feature_slice
-        shift = self.summary.shift[features]
-        offsets = self.summary.offsets[features] - (0 if self.intercept else self.means)
 
         def project_rows(rows: Rows) -> Matrix:
-            # Only dense features can have a large mean, so the others are centered afterwards.
-            is_dense = rows.x.is_dense
-            centered = rows.x.shift_columns(shift * is_dense).shift_columns(offsets * is_dense)
-            product = centered @ coefficients
-            if not is_dense.all():
-                product -= np.where(is_dense, 0, shift + offsets) @ coefficients
+            x, center = self.center_features(rows.x)
+            product = x @ coefficients
+            if center.any():
+                product -= center @ coefficients
             return product
 
         return project_rows

@@ -1,13 +1,13 @@
 """Regression coefficients corrected for classical measurement error in the features."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import fdtri
 
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
-from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.errors import (
     ConstantFeatureError,
     ConvergenceError,
@@ -18,11 +18,13 @@ from noiseridge.core.glm.families import FAMILIES
 from noiseridge.core.glm.fits import fit_exact
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.linear.fit import LinearFit, build_linear_fit
+from noiseridge.core.measurement.assumptions import SIGNIFICANCE_LEVEL
 from noiseridge.core.measurement.continuation import invert_jacobian, solve_by_continuation
 from noiseridge.core.measurement.equations import EstimatingEquations
 from noiseridge.core.measurement.error import ErrorEstimate
 from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.measurement.intervals import compute_interval_offsets
+from noiseridge.core.measurement.regressors import RegressorRows
 from noiseridge.core.measurement.sandwich import estimate_variance
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
@@ -36,7 +38,6 @@ _MIN_ERROR_FRACTION = 1e-300
 _MIN_EIGENVALUE = 1e-15
 
 # The constants of the test in `_is_error_above_residual`.
-_SIGNIFICANCE_LEVEL = 0.01
 _MIN_WEIGHT_EFFICIENCY = 0.25
 _KNOWN_VARIANCE_DF = 1e9
 _ROUNDING_MARGIN = 1 + 1e-10
@@ -44,14 +45,16 @@ _ROUNDING_MARGIN = 1 + 1e-10
 
 @dataclass(frozen=True)
 class FitWithUncertainty:
-    """A fit, with its standard errors and 95% confidence intervals if they can be estimated.
+    """A fit, with its standard errors and confidence intervals if they can be estimated.
 
-    `intervals` has shape (feature_count, 2), and an unbounded side is infinite.
+    `intervals` has shape (feature_count, 2), and an unbounded side is infinite. `covariance` has
+    the intercept first.
     """
 
     fit: LinearFit
     standard_errors: Vector | None = None
     intervals: Matrix | None = None
+    covariance: Matrix | None = None
 
 
 @dataclass(frozen=True)
@@ -70,26 +73,45 @@ class CorrectionResult:
 class _DiagonalizedSystem:
     """The system (X'X - error_scale (n - 1) S) b = X'y, where S is the mean error covariance.
 
-    In the basis of the columns of `eigenvectors`, X'X is the identity, (n - 1) S is the diagonal
-    matrix of `error_fractions`, and X'y is `projections`.
+    In the basis of the columns of `whitening`, X'X is the identity and X'y is `projections`. The
+    orthonormal columns of `eigenvectors` and the `error_fractions` decompose (n - 1) S in that
+    basis. There are only as many as there are features with an error.
     """
 
+    whitening: Matrix
     eigenvectors: Matrix
     error_fractions: Vector
     projections: Vector
 
     def solve_coefficients(self, error_scale: float) -> Vector:
-        components = self.projections / (1 - error_scale * self.error_fractions)
-        coefficients: Vector = self.eigenvectors @ components
+        increments = self._compute_gains(error_scale) * (self.projections @ self.eigenvectors)
+        coefficients: Vector = self.whitening @ (self.projections + self.eigenvectors @ increments)
         return coefficients
 
     def compute_explained_squares(self, error_scale: float) -> float:
         """Return the part of the target's sum of squares that the true features explain."""
-        return float(self.projections**2 @ (1 / (1 - error_scale * self.error_fractions)))
+        increment = self._compute_gains(error_scale) @ (self.projections @ self.eigenvectors) ** 2
+        return float(self.projections @ self.projections + increment)
+
+    def invert_matrix(self, error_scale: float) -> Matrix:
+        directions = self.whitening @ self.eigenvectors
+        return self._naive_inverse + directions * self._compute_gains(error_scale) @ directions.T
+
+    @cached_property
+    def _naive_inverse(self) -> Matrix:
+        return compute_gram(self.whitening.T)
+
+    def _compute_gains(self, error_scale: float) -> Vector:
+        """Return the relative increase of the solution along each eigenvector."""
+        return error_scale * self.error_fractions / (1 - error_scale * self.error_fractions)
 
 
 def correct_measurement_error(
-    design: Design, dataset: Dataset | None, error: ErrorEstimate, family: str
+    design: Design,
+    dataset: Dataset | None,
+    error: ErrorEstimate,
+    family: str,
+    confidence_level: float,
 ) -> CorrectionResult:
     """Return the naive and the corrected fit.
 
@@ -102,8 +124,8 @@ def correct_measurement_error(
         raise ExcessiveErrorVarianceError(1 / largest_fraction)
     if family == "gaussian":
         return CorrectionResult(
-            naive=_fit_gaussian(design, dataset, error, system, error_scale=0),
-            corrected=_fit_gaussian(design, dataset, error, system, error_scale),
+            naive=_fit_gaussian(design, dataset, error, system, 0, confidence_level),
+            corrected=_fit_gaussian(design, dataset, error, system, error_scale, confidence_level),
             exceeds_residual=_is_error_above_residual(design, error, system),
         )
     assert dataset is not None
@@ -111,8 +133,8 @@ def correct_measurement_error(
     naive_theta = _fit_naive_glm(equations)
     theta = solve_by_continuation(equations, naive_theta, max_error_scale=1 / largest_fraction)
     return CorrectionResult(
-        naive=_build_glm_fit(equations, naive_theta),
-        corrected=_build_glm_fit(replace(equations, error_scale=1.0), theta),
+        naive=_build_glm_fit(equations, naive_theta, confidence_level),
+        corrected=_build_glm_fit(replace(equations, error_scale=1.0), theta, confidence_level),
     )
 
 
@@ -130,23 +152,25 @@ def _compute_small_sample_scale(design: Design) -> float:
 
 def _build_system(design: Design, error: ErrorEstimate) -> _DiagonalizedSystem:
     """Return the diagonalized system, or raise if the features cannot be corrected."""
-    covariance, is_constant = error.compute_mean_covariance(design.row_count), ~design.active
-    varying_features = error.specification.varying_features
-    if np.diag(covariance)[is_constant].any() or is_constant[varying_features].any():
+    has_error = error.specification.has_error
+    if has_error[~design.active].any():
         raise ConstantFeatureError
     feature_count = design.matrix.shape[1]
     basis = compute_basis(design.matrix, design.tolerance)
     if basis.rank < feature_count:
         raise RankDeficientError(feature_count, basis.rank)
-    scales = design.scales[design.active]
-    error_scatter = covariance[np.ix_(design.active, design.active)] / scales / scales[:, None]
-    error_scatter *= design.row_count - int(design.intercept)
-    whitening = basis.compute_directions()
+    covariance = error.compute_mean_covariance(design.row_count)[np.ix_(has_error, has_error)]
+    scales, whitening = design.scales[has_error], basis.compute_directions()
+    error_scatter = covariance / scales / scales[:, None] * (design.row_count - design.intercept)
+    subspace, factor = np.linalg.qr(whitening[has_error[design.active]].T)
     error_fractions, rotation = np.linalg.eigh(
-        multiply_matrices(whitening.T, multiply_matrices(error_scatter, whitening))
+        multiply_matrices(factor, multiply_matrices(error_scatter, factor.T))
     )
-    projections = rotation.T @ (basis.left.T @ design.response)
-    return _DiagonalizedSystem(multiply_matrices(whitening, rotation), error_fractions, projections)
+    eigenvectors, projections = (
+        multiply_matrices(subspace, rotation),
+        basis.left.T @ design.response,
+    )
+    return _DiagonalizedSystem(whitening, eigenvectors, error_fractions, projections)
 
 
 def _fit_gaussian(
@@ -155,6 +179,7 @@ def _fit_gaussian(
     error: ErrorEstimate,
     system: _DiagonalizedSystem,
     error_scale: float,
+    confidence_level: float,
 ) -> FitWithUncertainty:
     """Return the fit at `error_scale`. The equations are linear, so `system` gives the Jacobian."""
     coefficients = system.solve_coefficients(error_scale)
@@ -172,13 +197,12 @@ def _fit_gaussian(
     equations = EstimatingEquations(
         design, dataset, error, "gaussian", error_scale * centering_factor
     )
-    inverse_root = system.eigenvectors / np.sqrt(1 - error_scale * system.error_fractions)
-    inverse_jacobian = np.pad(compute_gram(inverse_root.T), (intercept_count, 0))
-    whitening = np.pad(system.eigenvectors, (intercept_count, 0))
+    inverse_jacobian = np.pad(system.invert_matrix(error_scale), (intercept_count, 0))
+    whitening = np.pad(system.whitening, (intercept_count, 0))
     if design.intercept:
         inverse_jacobian[0, 0], whitening[0, 0] = 1 / design.row_count, design.row_count**-0.5
     function = InfluenceFunction.from_root(equations, theta, inverse_jacobian, whitening)
-    return _add_uncertainty(fit, function)
+    return _add_uncertainty(fit, function, confidence_level)
 
 
 def _is_error_above_residual(
@@ -193,14 +217,14 @@ def _is_error_above_residual(
     min_weight, max_weight = design.summary.weight_range
     weight_efficiency = 4 / (2 + min_weight / max_weight + max_weight / min_weight)
     total_df = design.row_count - int(design.intercept)
-    residual_df = total_df - len(system.error_fractions)
+    residual_df = total_df - len(system.projections)
     effective_df = (
         residual_df * max(weight_efficiency, _MIN_WEIGHT_EFFICIENCY) * error.effective_row_fraction
     )
     if effective_df < 1:
         return False
     error_df = float(error.effective_df.min(initial=_KNOWN_VARIANCE_DF))
-    quantile = float(fdtri(effective_df, error_df, _SIGNIFICANCE_LEVEL))
+    quantile = float(fdtri(effective_df, error_df, SIGNIFICANCE_LEVEL))
     explained_squares = system.compute_explained_squares(quantile * residual_df / total_df)
     return bool(explained_squares > _ROUNDING_MARGIN * design.response @ design.response)
 
@@ -209,16 +233,21 @@ def _fit_naive_glm(equations: EstimatingEquations) -> Vector:
     """Return θ of the unpenalized logistic or Poisson fit that ignores the error."""
     design, raw_rows = equations.design, equations.dataset.load_all_rows().training
     rows = equations.error.specification.extract_features(raw_rows)
-    rows = replace(rows, x=DenseMatrix(design.compute_regressors(rows)))
+    regressors = RegressorRows.from_features(design, rows.x)
+    x = regressors.x if design.intercept else regressors.x.shift_columns(regressors.center)
+    rows = replace(rows, x=x)
     problem = GlmProblem.from_rows(rows, FAMILIES[equations.family], "none", design.intercept)
     solution = fit_exact(problem, None, 0.0)
     if not solution.converged:
         raise ConvergenceError
     intercept, coefficients = problem.to_data_units(solution.parameters)
+    intercept += regressors.center @ coefficients
     return np.concatenate([[intercept], coefficients]) if design.intercept else coefficients
 
 
-def _build_glm_fit(equations: EstimatingEquations, theta: Vector) -> FitWithUncertainty:
+def _build_glm_fit(
+    equations: EstimatingEquations, theta: Vector, confidence_level: float
+) -> FitWithUncertainty:
     """Return the logistic or Poisson fit at `theta`, which is a root of `equations`."""
     design, intercept_count = equations.design, equations.intercept_count
     linearization = equations.compute_linearization(theta)
@@ -233,15 +262,26 @@ def _build_glm_fit(equations: EstimatingEquations, theta: Vector) -> FitWithUnce
     eigenvalues, eigenvectors = np.linalg.eigh(linearization.information / scales / scales[:, None])
     whitening = eigenvectors / np.sqrt(np.maximum(eigenvalues, _MIN_EIGENVALUE)) / scales[:, None]
     function = InfluenceFunction.from_root(equations, theta, inverse_jacobian, whitening)
-    return _add_uncertainty(fit, function)
+    return _add_uncertainty(fit, function, confidence_level)
 
 
-def _add_uncertainty(fit: LinearFit, function: InfluenceFunction) -> FitWithUncertainty:
-    """Return `fit` with its standard errors and intervals, in the units of the data."""
+def _add_uncertainty(
+    fit: LinearFit, function: InfluenceFunction, confidence_level: float
+) -> FitWithUncertainty:
+    """Return `fit` with its standard errors, intervals and covariance, in the units of the data."""
     variance = estimate_variance(function)
     if variance is None:
         return FitWithUncertainty(fit)
     design = function.equations.design
-    offsets = design.to_data_units(compute_interval_offsets(function, variance))
-    standard_errors = design.to_data_units(variance.standard_errors)
-    return FitWithUncertainty(fit, standard_errors, fit.coefficients[:, None] + offsets)
+    offsets = compute_interval_offsets(function, variance, confidence_level)
+    intervals = fit.coefficients[:, None] + design.to_data_units(offsets[1:])
+    standard_errors = design.to_data_units(variance.standard_errors[1:])
+    if not variance.covariance.size:
+        return FitWithUncertainty(fit, standard_errors, intervals)
+    # An intercept that is fixed at 0 has no degrees of freedom, but its variance is known.
+    is_undefined = np.isnan(variance.df) & function.output_gradient.any(axis=1)
+    covariance = np.where(is_undefined | is_undefined[:, None], np.nan, variance.covariance)
+    with np.errstate(over="ignore"):
+        for _ in range(2):  # The rows, and then the columns.
+            covariance = np.vstack([covariance[:1], design.to_data_units(covariance[1:])]).T
+    return FitWithUncertainty(fit, standard_errors, intervals, covariance)

@@ -22,8 +22,9 @@ from scipy.special import expit
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.measurement.error import ErrorEstimate, RowErrorTerms, build_symmetric
+from noiseridge.core.measurement.regressors import RegressorRows
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_gram, sum_arrays
+from noiseridge.core.numerics.linalg import sum_arrays
 
 
 class ScoreFactors(NamedTuple):
@@ -80,12 +81,13 @@ class Linearization:
 
 
 class ScoreTerms(NamedTuple):
-    """The parts of the score for a chunk. `d` and `a` are (row_count, parameter_count)."""
+    """The parts of the score for a chunk. `a` has only the columns `error_parameters` of θ."""
 
     error_terms: RowErrorTerms
     weights: Vector
-    d: Matrix
+    d: RegressorRows
     a: Matrix
+    error_parameters: Indices
     factors: ScoreFactors
 
     @property
@@ -93,10 +95,15 @@ class ScoreTerms(NamedTuple):
         """The weight of each row's d d' in the information."""
         return -self.weights * self.factors.dr_dt
 
-    def differentiate_scores(self) -> tuple[Matrix, Matrix]:
-        """Return the derivatives of each row's weighted score with respect to t and to q."""
-        _, _, dr_dt, dc_dt, dr_dq, dc_dq = (self.weights * np.array(self.factors))[:, :, None]
-        return dr_dt * self.d + dc_dt * self.a, dr_dq * self.d + dc_dq * self.a
+    def sum_scores(self, r: Vector, c: Vector, multipliers: Matrix) -> Matrix:
+        """Return the weighted sum of r d + c a, times each of the k columns of `multipliers`.
+
+        The result has shape (parameter_count, k).
+        """
+        weighted = multipliers.T * self.weights
+        sums = self.d.sum_rows(weighted * r)
+        sums[:, self.error_parameters] += (weighted * c) @ self.a
+        return sums.T
 
 
 @dataclass(frozen=True)
@@ -122,9 +129,17 @@ class EstimatingEquations:
         indices: Indices = self.intercept_count + np.cumsum(self.design.active) - 1
         return indices
 
-    def map_rows[Result](self, function: Callable[[Rows], Result]) -> Iterator[Result]:
-        """Yield `function(raw_rows)` for each chunk of the training rows."""
-        chunk_row_count = self.error.specification.get_chunk_row_count(self.design)
+    @cached_property
+    def error_parameters(self) -> Indices:
+        """The indices in θ of the features that have an error."""
+        return self.parameter_indices[self.error.specification.has_error]
+
+    def map_rows[Result](
+        self, function: Callable[[Rows], Result], column_count: int = 0
+    ) -> Iterator[Result]:
+        """Yield `function(raw_rows)` for each chunk, which it widens to `column_count` columns."""
+        column_count = max(column_count, self.dataset.stored_column_count)
+        chunk_row_count = self.error.specification.get_chunk_row_count(self.design, column_count)
         return self.dataset.map_rows(function, chunk_row_count)
 
     def compute_linearization(self, theta: Vector) -> Linearization:
@@ -138,15 +153,13 @@ class EstimatingEquations:
         """Return the parts of the score of each of `raw_rows` at `theta`."""
         design = self.design
         error_terms = self.error.specification.compute_row_terms(design, raw_rows)
-        d = design.add_intercept_column(design.compute_regressors(error_terms.rows))
-        fixed_part = self._fixed_covariance @ theta[self.intercept_count :]
-        a = np.broadcast_to(np.r_[np.zeros(self.intercept_count), fixed_part], d.shape)
-        if self.error.covariances.size:
-            entries = self.scale_multipliers(error_terms.multipliers) * self.error.covariances
-            a = a + entries @ self.differentiate_error_term(theta)
+        d, indices = RegressorRows.from_features(design, error_terms.rows.x), self.error_parameters
+        entries = self.scale_multipliers(error_terms.multipliers) * self.error.covariances
+        a = entries @ self.differentiate_error_term(theta)[:, indices]
+        a += self._fixed_covariance @ theta[indices]
         y = design.center_target(raw_rows) if self.family == "gaussian" else raw_rows.target
-        factors = _FACTOR_FUNCTIONS[self.family](d @ theta, a @ theta, y)
-        return ScoreTerms(error_terms, design.normalize_weights(raw_rows), d, a, factors)
+        factors = _FACTOR_FUNCTIONS[self.family](d.multiply(theta), a @ theta[indices], y)
+        return ScoreTerms(error_terms, design.normalize_weights(raw_rows), d, a, indices, factors)
 
     def differentiate_error_term(self, theta: Vector) -> Matrix:
         """Return the derivative of a = S b by each entry of S, (entry_count, parameter_count)."""
@@ -164,19 +177,18 @@ class EstimatingEquations:
     def _sum_chunk(self, theta: Vector, raw_rows: Rows) -> Matrix:
         """Return the column blocks [score, jacobian, information]."""
         terms = self.compute_score_terms(theta, raw_rows)
-        error_terms, weights, d, a, factors = terms
-        weighted_c, coefficients = weights * factors.c, slice(self.intercept_count, None)
-        score = (weights * factors.r) @ d + weighted_c @ a
+        error_terms, weights, d, a, indices, factors = terms
+        score = terms.sum_scores(factors.r, factors.c, np.ones((len(weights), 1)))
+        information, weighted_c = d.compute_gram(terms.information_weights), weights * factors.c
 
         # By the chain rule, the score depends on θ through t, through q, and through a = S b.
-        dscore_dt, dscore_dq = terms.differentiate_scores()
-        derivative = dscore_dt.T @ d + 2 * dscore_dq.T @ a
-        derivative[coefficients, coefficients] += self._fixed_covariance * weighted_c.sum()
+        derivative = -information
+        derivative[indices] += d.sum_rows(a.T * (weights * factors.dc_dt))
+        derivative[:, indices] += 2 * terms.sum_scores(factors.dr_dq, factors.dc_dq, a)
+        derivative[np.ix_(indices, indices)] += self._fixed_covariance * weighted_c.sum()
         entries = self.scale_multipliers(weighted_c @ error_terms.multipliers)
         left, right = self._entry_parameters
         derivative += build_symmetric(entries * self.error.covariances, left, right, len(theta))
-
-        information = compute_gram(d * np.sqrt(terms.information_weights)[:, None])
         return np.column_stack([score, -derivative, information])
 
     @property
@@ -186,8 +198,10 @@ class EstimatingEquations:
 
     @cached_property
     def _fixed_covariance(self) -> Matrix:
-        """The fixed part of S for the active features, times `error_scale`, in scaled units."""
-        active = self.design.active
-        scales = self.design.scales[active]
-        covariance = self.error.specification.fixed_covariance.select_features(active).to_dense()
+        """The fixed part of S for `error_parameters`, times `error_scale`, in scaled units."""
+        specification = self.error.specification
+        scales = self.design.scales[specification.has_error]
+        covariance = specification.fixed_covariance.select_features(
+            specification.has_error
+        ).to_dense()
         return self.error_scale * covariance / scales / scales[:, None]

@@ -23,10 +23,10 @@ import numpy as np
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.matrix import DenseMatrix
-from noiseridge.core.measurement.replicates import Measurements, Replicates
+from noiseridge.core.measurement.replicates import Measurements, Replicates, read_columns
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import sum_arrays
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_arrays
 
 # The number of rows times the number of entries in one chunk: 8 MiB of float64.
 _MAX_CHUNK_ELEMENT_COUNT = 2**20
@@ -50,7 +50,8 @@ class ErrorSpecification:
     Feature j is the mean of a row's non-missing values in the raw columns `source_columns[j]`.
     `sigma_columns` maps a feature index to the raw column of its per-row standard deviations, and
     `error_fractions` maps a feature index to 1 - reliability. `fit_visit_effects` sets
-    `replicates`, and must be called before any rows are converted.
+    `replicates`, and must be called before any rows are converted. With `has_counts`, a row's
+    weight is the number of independent observations that have its values.
     """
 
     source_columns: Sequence[Sequence[int]]
@@ -58,6 +59,14 @@ class ErrorSpecification:
     sigma_columns: Mapping[int, int] = field(default_factory=dict)
     error_fractions: Mapping[int, float] = field(default_factory=dict)
     replicates: Replicates | None = None
+    has_counts: bool = False
+
+    @cached_property
+    def has_error(self) -> Mask:
+        """The mask of the features that have an error."""
+        mask = self.fixed_covariance.diagonal > 0
+        mask[self.varying_features] = True
+        return mask
 
     @cached_property
     def replicated_features(self) -> list[int]:
@@ -98,12 +107,18 @@ class ErrorSpecification:
         if not (features := self.replicated_features):
             return self
         columns = [self.source_columns[feature] for feature in features]
-        return replace(self, replicates=Replicates.from_dataset(dataset, features, columns))
+        replicates = Replicates.from_dataset(dataset, features, columns, self.has_counts)
+        return replace(self, replicates=replicates)
 
-    def get_chunk_row_count(self, design: Design) -> int:
-        """Return the number of rows to pass to `compute_row_terms` at a time."""
+    def get_counts(self, weights: Vector) -> Vector:
+        """Return the number of observations in each of the rows that have `weights`."""
+        return weights if self.has_counts else np.ones(len(weights))
+
+    def get_chunk_row_count(self, design: Design, column_count: int) -> int:
+        """Return the number of rows to process at a time, as arrays of `column_count` columns."""
         entry_count = max(self.entry_features.shape[1], 1)
-        return min(design.chunk_row_count, _MAX_CHUNK_ELEMENT_COUNT // entry_count + 1)
+        row_count = max(design.chunk_row_count, CACHE_ELEMENT_COUNT // column_count)
+        return min(row_count, _MAX_CHUNK_ELEMENT_COUNT // entry_count + 1)
 
     def extract_features(self, raw_rows: Rows) -> Rows:
         """Return `raw_rows` with the replicates averaged and the sigma columns removed."""
@@ -122,9 +137,11 @@ class ErrorSpecification:
             degrees_of_freedom[:, entries] *= np.sqrt(df_fractions[left] * df_fractions[right])
         for index, feature in enumerate([*self.sigma_columns, *self.error_fractions], entries.stop):
             if feature in self.sigma_columns:
-                multipliers[:, index] = raw_rows.x.to_dense()[:, self.sigma_columns[feature]] ** 2
+                multipliers[:, index] = (
+                    read_columns(raw_rows, [self.sigma_columns[feature]])[:, 0] ** 2
+                )
             else:
-                centered = rows.x.to_dense()[:, feature] - _get_center(design, feature)
+                centered = read_columns(rows, [feature])[:, 0] - get_centers(design)[feature]
                 sums_of_products[:, index] = self.error_fractions[feature] * centered**2
                 degrees_of_freedom[:, index] = 1 - int(design.intercept) / design.row_count
         return RowErrorTerms(rows, measurements, multipliers, sums_of_products, degrees_of_freedom)
@@ -133,19 +150,23 @@ class ErrorSpecification:
         """Return the features of `raw_rows`, and their replicates if there are any."""
         if not self.has_auxiliary_columns:
             return raw_rows, None
-        x = raw_rows.x.to_dense()[:, [columns[0] for columns in self.source_columns]]
-        measurements = None
-        if self.replicates:
-            measurements = self.replicates.read_measurements(raw_rows)
-            x[:, self.replicated_features] = measurements.means
-        return replace(raw_rows, x=DenseMatrix(x)), measurements
+        first_columns = [columns[0] for columns in self.source_columns]
+        x = raw_rows.x.select_features(np.isin(range(raw_rows.x.shape[1]), first_columns))
+        if not self.replicates:
+            return replace(raw_rows, x=x), None
+        measurements = self.replicates.read_measurements(raw_rows)
+        if not x.is_dense[self.replicated_features].all():
+            x = DenseMatrix(x.to_dense())
+        numbers = x.numbers.copy()
+        numbers[:, np.cumsum(x.is_dense)[self.replicated_features] - 1] = measurements.means
+        return replace(raw_rows, x=replace(x, numbers=numbers)), measurements  # type: ignore[type-var]
 
 
-def _get_center(design: Design, feature: int) -> float:
-    """Return the value that the fit subtracts from `feature`, in the units of the data."""
-    if design.intercept:
-        return float(design.summary.means[feature])
-    return float(design.centers[feature]) if design.centered else 0.0
+def get_centers(design: Design) -> Vector:
+    """Return the value that the fit subtracts from each feature, in the units of the data."""
+    return (
+        design.summary.means[design.summary.feature_slice] if design.intercept else design.centers
+    )
 
 
 @dataclass(frozen=True)
@@ -219,13 +240,15 @@ def _estimate_from_rows(
                 weights @ terms.multipliers**2,
                 weights @ terms.sums_of_products,
                 weights @ terms.degrees_of_freedom,
-                weights**2 @ terms.degrees_of_freedom,
+                weights**2 / specification.get_counts(weights) @ terms.degrees_of_freedom,
             ]
         )
 
     left, right = specification.entry_features
     multiplier_sums, squared_multiplier_sums, sums_of_products, df, squared_weight_df = sum_arrays(
-        dataset.map_rows(sum_chunk, specification.get_chunk_row_count(design))
+        dataset.map_rows(
+            sum_chunk, specification.get_chunk_row_count(design, dataset.stored_column_count)
+        )
     )
     inverse_df = np.divide(1, df, out=np.zeros_like(df), where=df > 0)
     has_error = (left == right) & (squared_multiplier_sums > 0)

@@ -1,4 +1,7 @@
-"""Each row's effect on the coefficients, directly and through the estimate of the error."""
+"""Each row's effect on the outputs, directly and through the estimate of the error.
+
+The outputs are the intercept in the units of the data, and then the scaled active coefficients.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,17 +10,18 @@ import numpy as np
 
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.equations import EstimatingEquations, ScoreTerms
-from noiseridge.core.numerics.arrays import Matrix, Vector
+from noiseridge.core.measurement.error import get_centers
+from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import sum_arrays
 
 
 class RowInfluence(NamedTuple):
-    """The effects of a chunk of rows. Matrices are (row_count, active_feature_count)."""
+    """The effects of a chunk of rows, for weights of 1. Matrices are (row_count, output_count)."""
 
     terms: ScoreTerms
     sensitivity: Matrix
     """The effect that a residual of 1 in the row would have."""
-    error_influence: Matrix | float
+    error_influence: Matrix
     """The effect of the score's term c a, and through visit effects and reliabilities."""
     replicate_influence: Matrix | None
     """The effect through the covariances that are estimated from replicates, if there are any."""
@@ -30,9 +34,10 @@ class InfluenceFunction:
     Attributes:
         inverse_jacobian: The inverse of `Linearization.jacobian`.
         whitening: A matrix W such that W W' is the inverse of the information.
+        output_gradient: The derivative of the outputs with respect to the score.
         multiplier_sums: The weighted sum of c times each entry's multiplier, in scaled units.
-        covariance_gradient: The derivative of the coefficients with respect to the base
-            covariances, with shape (active_feature_count, entry_count).
+        covariance_gradient: The derivative of the outputs with respect to the base
+            covariances, with shape (output_count, entry_count).
         visit_gradient: Their derivative with respect to the flattened visit effects.
     """
 
@@ -40,6 +45,7 @@ class InfluenceFunction:
     theta: Vector
     inverse_jacobian: Matrix
     whitening: Matrix
+    output_gradient: Matrix
     multiplier_sums: Vector
     covariance_gradient: Matrix
     visit_gradient: Matrix
@@ -49,7 +55,11 @@ class InfluenceFunction:
         equations: EstimatingEquations, theta: Vector, inverse_jacobian: Matrix, whitening: Matrix
     ) -> InfluenceFunction:
         """Return the influence function at `theta`, after at most one pass over the rows."""
-        error, coefficient_rows = equations.error, inverse_jacobian[equations.intercept_count :]
+        design, error = equations.design, equations.error
+        intercept_rows, coefficient_rows = np.split(inverse_jacobian, [equations.intercept_count])
+        centers = (get_centers(design) / design.scales)[design.active]
+        intercept_row = intercept_rows.sum(axis=0) - centers @ coefficient_rows
+        output_gradient = np.vstack([intercept_row, coefficient_rows])
         entry_count = len(error.covariances)
         multiplier_sums = equations.scale_multipliers(error.multiplier_sums)
         dscore_dq: Matrix = np.zeros((len(theta), entry_count))
@@ -64,41 +74,45 @@ class InfluenceFunction:
             theta,
             inverse_jacobian,
             whitening,
+            output_gradient,
             multiplier_sums,
-            covariance_gradient=coefficient_rows @ dscore_dentry,
-            visit_gradient=coefficient_rows @ dscore_dvisit,
+            covariance_gradient=output_gradient @ dscore_dentry,
+            visit_gradient=output_gradient @ dscore_dvisit,
         )
 
-    @property
-    def coefficient_rows(self) -> Matrix:
-        """The rows of `inverse_jacobian` without that of the intercept."""
-        return self.inverse_jacobian[self.equations.intercept_count :]
+    def compute_explained_fractions(self, indices: Indices) -> Vector:
+        """Return each coefficient's squared multiple correlation with θ at `indices`.
+
+        There is one for each output. That of the intercept, which has no interval, is 0.
+        """
+        inverse = self.inverse_jacobian
+        slopes = np.linalg.solve(inverse[np.ix_(indices, indices)], inverse[indices])
+        fractions = np.vecdot(inverse[:, indices], slopes.T) / np.diag(inverse)
+        return np.pad(fractions[self.equations.intercept_count :], (1, 0))
 
     def evaluate_rows(self, raw_rows: Rows) -> RowInfluence:
-        """Return the effect of each of `raw_rows` on the coefficients."""
-        equations, error = self.equations, self.equations.error
-        terms = equations.compute_score_terms(self.theta, raw_rows)
-        weights, weighted_c = terms.weights[:, None], terms.weights * terms.factors.c
-        sensitivity = terms.d @ self.coefficient_rows.T
-        sensitivity *= weights
-        if not error.covariances.size:
-            # Without varying features, `a` is the same in every row.
-            effect = self.coefficient_rows @ terms.a[0]
-            error_influence = np.outer(weighted_c, effect) if effect.any() else 0.0
-            return RowInfluence(terms, sensitivity, error_influence, None)
-
-        error_terms, specification = terms.error_terms, error.specification
+        """Return the effect of each of `raw_rows` on the outputs."""
+        error, terms = (
+            self.equations.error,
+            self.equations.compute_score_terms(self.theta, raw_rows),
+        )
+        error_terms, replicates = terms.error_terms, error.specification.replicates
         expected_products = error_terms.degrees_of_freedom * error.covariances
-        changes = weights * (error_terms.sums_of_products - expected_products) * error.inverse_df
-        boundary = specification.replicate_entries.stop
-        error_influence = (terms.a * weighted_c[:, None]) @ self.coefficient_rows.T
-        error_influence += changes[:, boundary:] @ self.covariance_gradient[:, boundary:].T
-        if not (specification.replicates and error_terms.measurements):
-            return RowInfluence(terms, sensitivity, error_influence, None)
-        visit_changes = specification.replicates.compute_effect_influence(error_terms.measurements)
-        error_influence += (weights * visit_changes) @ self.visit_gradient.T
-        replicate_influence = changes[:, :boundary] @ self.covariance_gradient[:, :boundary].T
-        return RowInfluence(terms, sensitivity, error_influence, replicate_influence)
+        changes = (error_terms.sums_of_products - expected_products) * error.inverse_df
+        boundary = error.specification.replicate_entries.stop
+        causes = [terms.a * terms.factors.c[:, None], changes[:, boundary:]]
+        gradients = [
+            self.output_gradient[:, terms.error_parameters],
+            self.covariance_gradient[:, boundary:],
+            self.visit_gradient,
+        ]
+        replicate_influence = None
+        if replicates and error_terms.measurements:
+            causes.append(replicates.compute_effect_influence(error_terms.measurements))
+            replicate_influence = changes[:, :boundary] @ self.covariance_gradient[:, :boundary].T
+        sensitivity = terms.d.multiply(self.output_gradient.T)
+        influence = np.hstack(causes) @ np.hstack(gradients).T
+        return RowInfluence(terms, sensitivity, influence, replicate_influence)
 
 
 def _sum_derivatives(
@@ -114,15 +128,20 @@ def _sum_derivatives(
 
     def sum_chunk(raw_rows: Rows) -> Matrix:
         terms = equations.compute_score_terms(theta, raw_rows)
-        multipliers = equations.scale_multipliers(terms.error_terms.multipliers)
-        dscore_dt, dscore_dq = terms.differentiate_scores()
-        sums: Matrix = np.vstack([terms.weights * terms.factors.c, dscore_dq.T]) @ multipliers
+        factors, multipliers = (
+            terms.factors,
+            equations.scale_multipliers(terms.error_terms.multipliers),
+        )
+        dscore_dq = terms.sum_scores(factors.dr_dq, factors.dc_dq, multipliers)
+        sums = np.vstack([terms.weights * factors.c @ multipliers, dscore_dq])
         if (measurements := terms.error_terms.measurements) is None:
             return sums
         # A visit effect lowers its feature x, which enters the score through t and through r d.
         dx_dvisit = -measurements.visit_weights / design.scales[replicated, None]
         indices = equations.parameter_indices[replicated]
-        dscore_dvisit = np.tensordot(dscore_dt.T, dx_dvisit, 1) * theta[indices, None]
+        dt_dvisit = (dx_dvisit * theta[indices, None]).reshape(len(raw_rows), -1)
+        dscore_dvisit = terms.sum_scores(factors.dr_dt, factors.dc_dt, dt_dvisit)
+        dscore_dvisit = dscore_dvisit.reshape(len(theta), len(indices), -1)
         dscore_dvisit[indices, np.arange(len(indices))] += np.tensordot(
             terms.weights * terms.factors.r, dx_dvisit, 1
         )

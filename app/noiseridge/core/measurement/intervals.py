@@ -1,4 +1,4 @@
-"""95% confidence intervals of the corrected coefficients.
+"""Confidence intervals of the corrected coefficients.
 
 If the error covariance is known, an interval is the estimate ± t standard errors. A covariance
 that is estimated from few replicates is skewed, and a coefficient is a ratio with that estimate in
@@ -12,7 +12,8 @@ show how the variance splits into its two parts.
 
 The critical value k comes from the chi-squared distribution, and g is the fraction of the
 denominator that is lost at that limit. Both differ between the sides. If g ≥ 1, the true features
-may have no variance in some direction, and that side is unbounded.
+may have no variance in some direction, and that side is unbounded. For any other feature, only the
+part of δ that it shares with the replicated features has that denominator, so g is smaller.
 """
 
 from typing import NamedTuple
@@ -25,19 +26,17 @@ from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.measurement.sandwich import SandwichVariance
 from noiseridge.core.numerics.arrays import Matrix, Vector
 
-_TAIL_PROBABILITY = 0.025
-_NORMAL_QUANTILE = float(ndtri(1 - _TAIL_PROBABILITY))
-
 
 class _VarianceComponents(NamedTuple):
-    """Each coefficient as a function of independent variance estimates, if errors are normal.
+    """Each parameter as a function of independent variance estimates, if errors are normal.
 
-    The matrices have shape (active_feature_count, replicated_feature_count).
+    The matrices have shape (output_count, replicated_feature_count).
 
     Attributes:
         effects: The signed effect of one standard deviation of each estimate, in standard errors.
-        error_ratios: The ratio of that error variance to the variance of the true features.
-        df: The degrees of freedom of the estimates, with shape (active_feature_count,).
+        error_ratios: The ratio of that error variance to the variance of the true features,
+            times the fraction of the parameter's variance that their coefficients explain.
+        df: The degrees of freedom of the estimates, with shape (output_count,).
     """
 
     effects: Matrix
@@ -45,24 +44,28 @@ class _VarianceComponents(NamedTuple):
     df: Vector
 
 
-def compute_interval_offsets(function: InfluenceFunction, variance: SandwichVariance) -> Matrix:
-    """Return each interval minus its coefficient, with shape (active_feature_count, 2).
+def compute_interval_offsets(
+    function: InfluenceFunction, variance: SandwichVariance, confidence_level: float
+) -> Matrix:
+    """Return each interval minus its parameter, with shape (output_count, 2).
 
     An unbounded side is infinite, and both sides are NaN if the variance is undefined.
     """
-    standard_errors, t = variance.standard_errors, stdtrit(variance.df, 1 - _TAIL_PROBABILITY)
-    lower: Vector = t
-    upper: Vector = t
+    standard_errors, tail = variance.standard_errors, (1 - confidence_level) / 2
+    lower = upper = -stdtrit(variance.df, tail)
     if function.equations.error.specification.replicates and function.equations.error_scale:
         with np.errstate(all="ignore"):
             components = _decompose_effects(function, standard_errors)
-            upper = _invert_test(variance, components, t)
-            lower = _invert_test(variance, components._replace(effects=-components.effects), t)
+            upper = _invert_test(variance, components, tail)
+            lower = _invert_test(variance, components._replace(effects=-components.effects), tail)
     return np.column_stack([-lower * standard_errors, upper * standard_errors])
 
 
-def _invert_test(variance: SandwichVariance, components: _VarianceComponents, t: Vector) -> Vector:
-    """Return the smallest positive δ that the test rejects, in standard errors."""
+def _invert_test(
+    variance: SandwichVariance, components: _VarianceComponents, tail: float
+) -> Vector:
+    """Return the smallest positive δ, in standard errors, that is rejected at the level `tail`."""
+    t, z = -stdtrit(variance.df, tail), -ndtri(tail)
     effects, error_ratios, df = components
     normal_variance = np.vecdot(effects, effects)
     rows, replicates = _split_variance(variance, normal_variance)
@@ -71,7 +74,7 @@ def _invert_test(variance: SandwichVariance, components: _VarianceComponents, t:
 
     # Each component moves toward the chi-squared limit that raises the coefficient. The relative
     # changes at those limits combine as in the modified large-sample method.
-    tail_probabilities = np.where(effects > 0, 1 - _TAIL_PROBABILITY, _TAIL_PROBABILITY)
+    tail_probabilities = np.where(effects > 0, 1 - tail, tail)
     changes = df[:, None] / chdtri(df[:, None], tail_probabilities) - 1
     squares = (effects * changes) ** 2
     total_squares = squares.sum(axis=1)
@@ -79,7 +82,7 @@ def _invert_test(variance: SandwichVariance, components: _VarianceComponents, t:
     g = ((squares / total_squares[:, None]) ** 1.5 * changes * error_ratios).sum(axis=1)
 
     # The smallest positive root of (1 - g²) δ² - 2 linear δ - constant, if there is one.
-    constant = t**2 * rows + (t**2 - _NORMAL_QUANTILE**2) * (1 - rows) + distance**2
+    constant = t**2 * rows + (t**2 - z**2) * (1 - rows) + distance**2
     linear = g * distance
     denominators = np.sqrt(linear**2 + (1 - g**2) * constant) - linear
     roots = np.where(denominators > 0, constant / denominators, np.inf)
@@ -94,7 +97,8 @@ def _split_variance(variance: SandwichVariance, normal_variance: Vector) -> tupl
     """
     _, cross, replicates = np.array(variance[:3]) / variance.standard_errors**2
     # An outlier raises both the error's and the feature's variance, and the two effects cancel.
-    net_variance = np.where(replicates > 0, (replicates + cross) ** 2 / replicates, 0)
+    # If `replicates` is tiny, `cross` is mostly sampling error and must not increase it.
+    net_variance = np.fmin((replicates + cross) ** 2 / replicates, replicates)
     rows = 1 - np.maximum(net_variance, np.minimum(replicates, normal_variance))
     return np.maximum(rows, 0), np.maximum(net_variance, normal_variance)
 
@@ -132,9 +136,10 @@ def _decompose_effects(function: InfluenceFunction, standard_errors: Vector) -> 
     ratio_matrix = (
         root.T @ (function.inverse_jacobian[np.ix_(indices, indices)] * multipliers) @ root
     )
+    shared_fractions = function.compute_explained_fractions(indices)[:, None]
     entry_variances = (gradient * deviations[left] * deviations[right]) ** 2
     return _VarianceComponents(
         effects,
-        error_ratios=(ratio_matrix @ rotations * rotations).sum(axis=1),
+        error_ratios=shared_fractions * (ratio_matrix @ rotations * rotations).sum(axis=1),
         df=entry_variances.sum(axis=1) / (entry_variances @ (1 / df)),
     )

@@ -71,19 +71,23 @@ class Replicates:
 
     @staticmethod
     def from_dataset(
-        dataset: Dataset, features: Sequence[int], columns: Sequence[Sequence[int]]
+        dataset: Dataset,
+        features: Sequence[int],
+        columns: Sequence[Sequence[int]],
+        has_counts: bool,
     ) -> Replicates:
         """Fit the visit effects of `features` by weighted least squares, with a mean for each row.
 
         The differences between column means would be biased if the rows that lack a visit have
-        other true values than the rest.
+        other true values than the rest. With `has_counts`, a row is that many observations.
         """
         feature_count, visit_count = len(columns), max(map(len, columns))
         zero_effects = np.zeros((feature_count, visit_count))
 
         def sum_chunk(rows: Rows) -> _VisitSums:
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-            return _sum_visits(_read_measurements(rows, columns, zero_effects), weights)
+            measurements = _read_measurements(rows, columns, zero_effects)
+            return _sum_visits(measurements, weights, weights if has_counts else weights**2)
 
         chunk_sums = dataset.map_rows(sum_chunk, CACHE_ELEMENT_COUNT // zero_effects.size + 1)
         sums = reduce(_VisitSums.merge_with, chunk_sums)
@@ -96,7 +100,8 @@ class Replicates:
         return Replicates(
             columns,
             visit_effects=np.matvec(operators, sums.deviations),
-            effect_operators=operators * (sums.total_weight / dataset.row_count),
+            effect_operators=operators
+            * (1 if has_counts else sums.total_weight / dataset.row_count),
             df_fractions=residual_df / total_df,
         )
 
@@ -128,7 +133,7 @@ class _VisitSums(NamedTuple):
         return _VisitSums._make(left + right for left, right in pairs)
 
 
-def _sum_visits(measurements: Measurements, weights: Vector) -> _VisitSums:
+def _sum_visits(measurements: Measurements, weights: Vector, squared_weights: Vector) -> _VisitSums:
     visit_weights = measurements.visit_weights
     is_replicated = measurements.is_observed & (visit_weights < 1)
 
@@ -143,17 +148,28 @@ def _sum_visits(measurements: Measurements, weights: Vector) -> _VisitSums:
         visit_weights=np.tensordot(weights, visit_weights, 1),
         deviations=np.tensordot(weights, measurements.deviations, 1),
         normal_matrices=sum_centering_matrices(weights),
-        squared_weight_matrices=sum_centering_matrices(weights**2),
+        squared_weight_matrices=sum_centering_matrices(squared_weights),
     )
+
+
+def read_visits(raw_rows: Rows, columns: Sequence[Sequence[int]]) -> Matrix:
+    """Return `columns` as (row_count, feature_count, visit_count), with NaN after a short list."""
+    values = np.full((len(raw_rows), len(columns), max(map(len, columns))), np.nan)
+    for feature, indices in enumerate(columns):
+        values[:, feature, : len(indices)] = read_columns(raw_rows, indices)
+    return values
+
+
+def read_columns(rows: Rows, indices: Sequence[int]) -> Matrix:
+    """Return the columns of `rows` at the distinct `indices`, without expanding the others."""
+    mask = np.bincount(indices, minlength=rows.x.shape[1]) > 0
+    return rows.x.select_features(mask).to_dense()[:, np.cumsum(mask)[list(indices)] - 1]
 
 
 def _read_measurements(
     raw_rows: Rows, columns: Sequence[Sequence[int]], visit_effects: Matrix
 ) -> Measurements:
-    """Return the `columns` of `raw_rows` minus `visit_effects`. A short list lacks later visits."""
-    values = np.full((len(raw_rows), *visit_effects.shape), np.nan)
-    for feature, indices in enumerate(columns):
-        values[:, feature, : len(indices)] = raw_rows.x.to_dense()[:, indices]
-    values -= visit_effects
+    """Return the `columns` of `raw_rows` minus `visit_effects`."""
+    values = read_visits(raw_rows, columns) - visit_effects
     is_observed, means = ~np.isnan(values), np.nanmean(values, axis=2)
     return Measurements(is_observed, means, np.where(is_observed, values - means[:, :, None], 0))

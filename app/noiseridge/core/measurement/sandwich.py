@@ -7,7 +7,7 @@ import numpy as np
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_column_norms, sum_arrays
+from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram, sum_arrays
 
 # A row or group whose leverage is within this distance of 1 has a residual of zero for any data.
 _EXACT_FIT_TOLERANCE = 1e-8
@@ -15,19 +15,28 @@ _EXACT_FIT_TOLERANCE = 1e-8
 _MIN_EFFECTIVE_GROUP_COUNT = 1.5
 # The largest fraction of a coefficient's information that may come from exactly fitted group means.
 _MAX_EXACT_FIT_FRACTION = 0.01
+# Above this many features, the covariance matrix would dominate the time and the response.
+MAX_COVARIANCE_FEATURE_COUNT = 256
 
 
 class SandwichVariance(NamedTuple):
-    """The parts of each active feature's variance, in scaled units.
+    """The parts of the variance of each output of an `InfluenceFunction`.
 
     `replicates` is the part from the covariances that are estimated from replicates, `rows` is the
     rest, and `cross` is the covariance of the two. `df` is NaN if the variance is undefined.
+    `covariance` is the whole matrix, which is empty if there are too many features.
     """
 
     rows: Vector
     cross: Vector
     replicates: Vector
     df: Vector
+    covariance: Matrix
+
+    @staticmethod
+    def from_products(products: Matrix, df: Vector) -> SandwichVariance:
+        """Return the variance whose other fields are stacked as by `_sum_products`."""
+        return SandwichVariance(products[0], products[1], products[2], df, products[3:])
 
     @property
     def standard_errors(self) -> Vector:
@@ -47,18 +56,26 @@ def estimate_variance(function: InfluenceFunction) -> SandwichVariance | None:
     residual_df = row_count - parameter_count
     if residual_df < 1 or group_count == 1:
         return None
+    has_covariance = equations.design.feature_count <= MAX_COVARIANCE_FEATURE_COUNT
+    estimate = _estimate_for_groups if group_count else _estimate_for_rows
     with np.errstate(all="ignore"):
-        variance = _estimate_for_groups(function) if group_count else _estimate_for_rows(function)
+        variance = estimate(function, has_covariance * len(function.output_gradient))
     return variance._replace(df=np.minimum(variance.df, residual_df))
 
 
-def _sum_products(influence: Matrix, replicate_influence: Matrix | None) -> Matrix:
-    """Return the first three fields of `SandwichVariance`, from independent rows of influence."""
-    products = np.zeros((3, influence.shape[1]))
+def _sum_products(influence: Matrix, replicate_influence: Matrix | None, size: int) -> Matrix:
+    """Return the first three fields of `SandwichVariance`, then `size` rows of `covariance`.
+
+    The rows of the two influences are independent, and `size` is 0 or the number of outputs.
+    """
+    products = np.zeros((3 + size, influence.shape[1]))
     products[0] = compute_column_norms(influence) ** 2
     if replicate_influence is not None:
         products[1] = np.einsum("ij,ij->j", influence, replicate_influence)
         products[2] = compute_column_norms(replicate_influence) ** 2
+        influence = influence + replicate_influence
+    if size:
+        products[3:] = compute_gram(influence)
     return products
 
 
@@ -67,40 +84,47 @@ def _invert_complement(leverages: Matrix) -> Matrix:
     return np.where(1 - leverages > _EXACT_FIT_TOLERANCE, 1 / (1 - leverages), 0)
 
 
-def _estimate_for_rows(function: InfluenceFunction) -> SandwichVariance:
+def _estimate_for_rows(function: InfluenceFunction, size: int) -> SandwichVariance:
     """Return the HC3 variance. An exactly fitted row has the pooled variance of the other rows."""
+    equations = function.equations
     # Dividing the sensitivities by these scales keeps their fourth powers within float64 range.
-    scales = np.abs(function.coefficient_rows).max(axis=1, initial=0)
+    scales = np.abs(function.output_gradient).max(axis=1, initial=0)
 
     def sum_chunk(rows: Rows) -> Matrix:
-        terms, sensitivity, error_influence, replicate_influence = function.evaluate_rows(rows)
-        whitened_norms = compute_column_norms(function.whitening.T @ terms.d.T)
-        inflation = _invert_complement(terms.information_weights * whitened_norms**2)
-        residuals, is_exact = terms.factors.r, inflation == 0
-        influence = sensitivity * (residuals * inflation)[:, None]
-        influence += error_influence
-        squares = sensitivity  # Updated in place, to avoid two large temporary arrays.
+        terms, sensitivity, influence, replicate_influence = function.evaluate_rows(rows)
+        counts, residuals = equations.error.specification.get_counts(terms.weights), terms.factors.r
+        whitened_norms = compute_column_norms(terms.d.multiply(function.whitening).T)
+        inflation = _invert_complement(terms.information_weights / counts * whitened_norms**2)
+        # A row's observations are independent, so their squares add up.
+        weights, is_exact = (terms.weights / np.sqrt(counts))[:, None], inflation == 0
+        sensitivity *= weights
+        influence *= weights
+        influence += sensitivity * (residuals * inflation)[:, None]
+        if replicate_influence is not None:
+            replicate_influence *= weights
+        exact_products = _sum_products(sensitivity[is_exact], None, size)
+        squares = sensitivity  # Updated in place, to avoid large temporary arrays.
         squares /= scales
         squares *= squares
-        if is_exact.any():
-            fourth_powers = np.einsum("i,ij,ij->j", ~is_exact, squares, squares)
-        else:
-            fourth_powers = compute_column_norms(squares) ** 2
+        square_sums = np.ones(len(rows)) @ squares
+        squares *= squares
         return np.vstack(
             [
-                _sum_products(influence, replicate_influence),
-                np.array([is_exact, ~is_exact], float) @ squares,
-                fourth_powers,
-                np.full(len(scales), residuals @ residuals),
+                square_sums,
+                ~is_exact / counts @ squares,
+                np.full(len(scales), counts @ residuals**2),
+                _sum_products(influence, replicate_influence, size),
+                exact_products,
             ]
         )
 
-    sums = sum_arrays(function.equations.map_rows(sum_chunk))
-    rows, cross, replicates, exact_squares, other_squares, fourth_powers, residual_squares = sums
-    pooled_variance = residual_squares / (function.equations.design.row_count - len(function.theta))
-    df = (other_squares + exact_squares) ** 2 / fourth_powers
-    rows += pooled_variance * exact_squares * scales**2
-    return SandwichVariance(rows, cross, replicates, df)
+    sums = sum_arrays(equations.map_rows(sum_chunk, len(scales)))
+    squares, fourth_powers, residual_squares = sums[:3]
+    products, exact_products = np.split(sums[3:], 2)
+    products += (
+        residual_squares / (equations.design.row_count - len(function.theta)) * exact_products
+    )
+    return SandwichVariance.from_products(products, squares**2 / fourth_powers)
 
 
 class _GroupTerms(NamedTuple):
@@ -126,19 +150,21 @@ def _sum_groups(function: InfluenceFunction) -> _GroupTerms:
         terms, sensitivity, error_influence, replicate_influence = function.evaluate_rows(rows)
         weights, residuals = terms.weights[:, None], terms.factors.r[:, None]
         information_weights = terms.information_weights[:, None]
-        information = information_weights * (sensitivity / weights) ** 2
+        counts = function.equations.error.specification.get_counts(terms.weights)[:, None]
+        information = information_weights * sensitivity**2
         return rows.groups, _GroupTerms(
-            influence=sensitivity * residuals + error_influence,
-            replicate_influence=0 * weights if replicate_influence is None else replicate_influence,
+            influence=weights * (sensitivity * residuals + error_influence),
+            replicate_influence=weights
+            * (0 if replicate_influence is None else replicate_influence),
             residuals=weights * residuals,
             information_weights=information_weights,
-            regressors=information_weights * terms.d,
+            regressors=information_weights * terms.d.to_dense(),
             information=information,
-            variance=information * weights,
+            variance=information * (weights / counts),
         )
 
     group_count, sums = function.equations.dataset.group_count, list[Matrix]()
-    for groups, chunk in function.equations.map_rows(evaluate_chunk):
+    for groups, chunk in function.equations.map_rows(evaluate_chunk, len(function.theta)):
         sums = sums or [np.zeros((group_count, term.shape[1])) for term in chunk]
         for total, term in zip(sums, chunk, strict=True):
             np.add.at(total, groups, term)
@@ -146,7 +172,7 @@ def _sum_groups(function: InfluenceFunction) -> _GroupTerms:
     return _GroupTerms(*(total[has_rows] for total in sums))
 
 
-def _estimate_for_groups(function: InfluenceFunction) -> SandwichVariance:
+def _estimate_for_groups(function: InfluenceFunction, size: int) -> SandwichVariance:
     """Return an approximation of the variance of the jackknife that omits one group at a time.
 
     The exact jackknife needs a Jacobian for each group. This one corrects for the two leverages
@@ -156,15 +182,13 @@ def _estimate_for_groups(function: InfluenceFunction) -> SandwichVariance:
     mean_regressors = sums.regressors / sums.information_weights
     directions = mean_regressors @ function.inverse_jacobian.T
     mean_leverages = np.vecdot(directions, sums.regressors)[:, None]
-    mean_sensitivity = directions[:, function.equations.intercept_count :]
+    mean_sensitivity = mean_regressors @ function.output_gradient.T
     total_information = sums.information.sum(axis=0)
     mean_fractions = sums.information_weights * mean_sensitivity**2 / total_information
     deviation_leverages = sums.information / total_information - mean_fractions
 
     mean_inflation = _invert_complement(mean_leverages)
     influence = sums.influence + mean_sensitivity * sums.residuals * (mean_inflation - 1)
-    inflation = _invert_complement(deviation_leverages)
-    products = _sum_products(influence * inflation, sums.replicate_influence * inflation)
 
     fractions = sums.variance / sums.variance.sum(axis=0)
     concentrations = compute_column_norms(fractions) ** 2  # 1 / the effective number of groups.
@@ -172,8 +196,9 @@ def _estimate_for_groups(function: InfluenceFunction) -> SandwichVariance:
     is_defined = concentrations <= 1 / _MIN_EFFECTIVE_GROUP_COUNT
     is_defined &= exact_fractions <= _MAX_EXACT_FIT_FRACTION
     df = np.where(is_defined, _compute_group_df(fractions), np.nan)
-    rows, cross, replicates = products * (1 - concentrations)
-    return SandwichVariance(rows, cross, replicates, df)
+    inflation = _invert_complement(deviation_leverages) * np.sqrt(np.fmax(1 - concentrations, 0))
+    products = _sum_products(influence * inflation, sums.replicate_influence * inflation, size)
+    return SandwichVariance.from_products(products, df)
 
 
 def _compute_group_df(fractions: Matrix) -> Vector:
