@@ -48,6 +48,24 @@ def test_workers_serve_each_model_in_every_form_without_its_file(tmp_path):
         assert_close(server.post_json("models/example/predict", [[1, 0]])["predictions"], [[2.14]])
 
 
+def test_model_id_follows_the_content(tmp_path):
+    documents = {
+        "first": EXAMPLE_MODEL,
+        "migrated": noiseridge.Model.model_validate(EXAMPLE_MODEL).model_dump(mode="json"),
+        "refitted": EXAMPLE_MODEL | {"intercepts": [0.24000000000000002]},
+    }
+    for name, document in documents.items():
+        (tmp_path / name).write_text(json.dumps(document))
+    definitions = ",".join(f"{name}={tmp_path / name}" for name in documents)
+    with run_server(tmp_path, models=definitions) as server:
+        ids = [model["model_id"] for model in read_json(server.http.get("/v1/models"))["models"]]
+        assert ids[0] == ids[1] != ids[2]
+        assert server.post_json("models/refitted/predict", [[1, 0]])["model_id"] == ids[2]
+        response = server.send_json("models/first/predict/csv", [[1, 0]])
+        assert response.headers["Noiseridge-Model-Id"] == ids[0]
+        assert server.post_json("predict", [[1, 0]], model=EXAMPLE_MODEL)["model_id"] is None
+
+
 def test_unknown_name_is_not_found_and_model_field_is_rejected():
     client = get_client()
     problem = assert_problem(client.send_json("models/absent/predict", [[1, 0]]), 404)

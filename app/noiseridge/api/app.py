@@ -78,7 +78,12 @@ def create_app(
             allow_origins=settings.cors_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],  # Content-Encoding, and any credential that a proxy requires.
-            expose_headers=["Retry-After", "Server-Timing", "Noiseridge-Notes"],
+            expose_headers=[
+                "Retry-After",
+                "Server-Timing",
+                "Noiseridge-Notes",
+                "Noiseridge-Model-Id",
+            ],
         )
     app.add_middleware(ExpectContinueMiddleware)
     add_schemas(app)

@@ -33,23 +33,32 @@ def add_model_routes(
         """Lists the models that the service loaded at start-up, with their input columns."""
         return Response(encoded_answer, media_type=JSON.media_type)
 
+    model_ids = {model.name: model.model_id for model in answer.models}
     for route in SERVED_ROUTES:
-        endpoint = _make_endpoint(route, admission, models)
+        endpoint = _make_endpoint(route, admission, models, model_ids)
         router.add_api_route(
             route.path, endpoint, methods=["POST"], **route.build_openapi_arguments()
         )
 
 
 def _make_endpoint(
-    route: OperationRoute, admission: AdmissionController, models: Mapping[str, Model]
+    route: OperationRoute,
+    admission: AdmissionController,
+    models: Mapping[str, Model],
+    model_ids: Mapping[str, str],
 ) -> Callable[[Request], Awaitable[Response]]:
-    routes = {name: replace(route, operation=bind_model(model)) for name, model in models.items()}
+    routes = {
+        name: replace(route, operation=bind_model(model, model_ids[name]))
+        for name, model in models.items()
+    }
 
     async def handle_post(request: Request) -> Response:
         name = request.path_params["name"]
         if name not in routes:
             hint = "`GET /v1/models` lists the names." if routes else _NO_MODELS_HINT
             raise NotFoundError("unknown_model", f"No model is named {quote_text(name)}. {hint}")
-        return await handle_request(request, routes[name], admission)
+        response = await handle_request(request, routes[name], admission)
+        response.headers["Noiseridge-Model-Id"] = model_ids[name]  # CSV has no field for it.
+        return response
 
     return handle_post

@@ -76,16 +76,16 @@ class ResidualQuantiles:
         """Return whether there were enough residuals for bounds with that `coverage`."""
         return bool(_compute_tail_ranks(self.row_count, coverage) >= 1)
 
-    def compute_bounds(self, predictions: Vector, coverage: float) -> tuple[Vector, Vector]:
-        """Return the lower and upper bounds of `predictions`, for a supported `coverage`."""
+    def compute_bounds(self, predictions: Vector, coverage: float) -> Matrix:
+        """Return the lower and upper bounds of `predictions`, with shape (2, row_count)."""
         bin_indices = np.zeros(len(predictions), np.int8)
         for edge in self.edges:  # For so few edges, this is several times faster than a search.
             bin_indices += predictions > edge
-        lower, upper = (
-            np.array([np.interp(coverage, COVERAGES, row) for row in table]).take(bin_indices)
-            for table in (self.lower, self.upper)
-        )
-        return predictions + lower, predictions + upper
+        indices = np.arange(len(COVERAGES))
+        weights = np.maximum(1 - np.abs(indices - np.interp(coverage, COVERAGES, indices)), 0)
+        bounds = np.array([self.lower @ weights, self.upper @ weights]).take(bin_indices, axis=1)
+        bounds += predictions
+        return bounds
 
 
 def _compute_bounds(residuals: Vector, counts: Vector) -> tuple[Matrix, np.ndarray]:

@@ -25,6 +25,7 @@ from noiseridge.presentation.description import (
 )
 from noiseridge.refusals import format_names, quote_text
 lazy from noiseridge.operations.path import PathAnswer
+lazy from noiseridge.operations.predict.formats import build_header
 lazy from noiseridge.operations.predict.schemas import PredictAnswer
 lazy from noiseridge.operations.schemas.stored_model import Model
 lazy from noiseridge.operations.schemas.validation import Validation
@@ -208,13 +209,12 @@ def describe_predictions(response: PredictAnswer, context: Context) -> Descripti
     sentence = f"Predicted {format_count(len(predictions) - dropped_count, 'row')}"
     if dropped_count:
         sentence += f", and dropped {dropped_count:,} with missing values"
-    # The label precedes the probabilities, so that many classes cannot push it off the screen.
-    outputs = [("label", response.labels)] if response.labels is not None else []
-    outputs += zip(response.names, predictions.T, strict=True)
-    columns: dict[str, Any] = dict(response.passthrough or {})
-    for name, values in outputs:
-        while name in columns:
-            name += "_predicted"
-        columns[name] = values
+    passthrough, labels = response.passthrough or {}, response.labels
+    bounds = [bound for bound in (response.lower, response.upper) if bound is not None]
+    header = build_header(passthrough, response.names, bool(bounds), labels is not None)
+    outputs = [*passthrough.values(), *np.hstack([predictions, *bounds]).T]
+    columns: dict[str, Any] = dict(zip(header, outputs, strict=False))
+    if labels is not None:  # It precedes the probabilities, which could push it off the screen.
+        columns = passthrough | {header[-1]: labels} | columns
     index = context.get("index", range(len(predictions)))
     return Description([f"{sentence}."], Table("row", index, columns))

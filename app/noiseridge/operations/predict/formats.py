@@ -1,11 +1,12 @@
 """Streaming encoders of predictions, as JSON and as CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
+from typing import Any
 
 import polars as pl
 
-from noiseridge.core.numerics.arrays import Indices
+from noiseridge.limits import check_decoding_limit
 from noiseridge.operations.predict.predictions import PredictedRows, Predictions, get_class_labels
 from noiseridge.operations.serialization import dump_json, join_json_arrays
 
@@ -15,29 +16,32 @@ _NEGATIVE_NUMBER_PATTERN = r"^-[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?$"
 
 
 def encode_predictions_json(predictions: Predictions) -> Iterator[bytes]:
-    """Yield a `PredictAnswer` as JSON. Only the class indices are kept in memory for all rows."""
+    """Yield a `PredictAnswer` as JSON. Only class indices and bounds are kept for all rows."""
     labels = predictions.model.labels
-    class_index_chunks: list[Indices] = []
+    kept_chunks: list[list[Any]] = []
 
     def iter_encoded_means() -> Iterator[bytes]:
-        chunks = predictions.map_chunks(lambda rows: (dump_json(rows.means), rows.class_indices))
-        for encoded_means, class_indices in chunks:
-            if labels:
-                class_index_chunks.append(class_indices)
+        kept_count = 0
+        for encoded_means, kept in predictions.map_chunks(
+            lambda rows: (dump_json(rows.means), [rows.class_indices, *rows.bounds])
+        ):
+            check_decoding_limit(kept_count := kept_count + sum(part.nbytes / 8 for part in kept))
+            kept_chunks.append(kept)
             yield encoded_means
 
     yield b'{"names":' + dump_json(predictions.model.names) + b',"passthrough":'
     yield from _encode_passthrough_json(predictions)
     yield b',"predictions":'
     yield from join_json_arrays(iter_encoded_means())
-    yield b',"labels":'
-    if labels:
-        yield from join_json_arrays(
-            dump_json(get_class_labels(labels, indices)) for indices in class_index_chunks
-        )
-    else:
-        yield b"null"
-    yield b',"notes":' + dump_json(predictions.notes) + b"}"
+    later_fields = {
+        "labels": labels and (get_class_labels(labels, kept[0]) for kept in kept_chunks),
+        "lower": predictions.interval and (kept[1] for kept in kept_chunks),
+        "upper": predictions.interval and (kept[2] for kept in kept_chunks),
+    }
+    for name, chunks in later_fields.items():
+        yield f',"{name}":'.encode()
+        yield from join_json_arrays(map(dump_json, chunks)) if chunks else [b"null"]
+    yield b"," + dump_json({"model_id": predictions.model_id, "notes": predictions.notes})[1:]
 
 
 def _encode_passthrough_json(predictions: Predictions) -> Iterator[bytes]:
@@ -49,14 +53,16 @@ def _encode_passthrough_json(predictions: Predictions) -> Iterator[bytes]:
 
 
 def encode_predictions_csv(predictions: Predictions) -> Iterator[bytes]:
-    """Yield a CSV table: the passthrough columns, one for each fit, and a classifier's `label`."""
+    """Yield a CSV table: the passthrough columns, one for each fit, then bounds or a `label`."""
     names, labels = predictions.model.names, predictions.model.labels
     # The last entry is for class index -1, which marks a dropped row.
     escaped_labels = _escape_formulas(pl.Series([*(labels or ()), None], dtype=pl.String))
 
     def build_columns(rows: PredictedRows) -> list[pl.Series]:
         # A dropped row is written as NaN. Readers skip an empty line, which would shift later rows.
-        columns = [pl.Series(column) for column in rows.means.T]
+        columns = [
+            pl.Series(column) for matrix in (rows.means, *rows.bounds) for column in matrix.T
+        ]
         if labels:
             columns.append(escaped_labels.gather(rows.class_indices % len(escaped_labels)))
         return columns
@@ -67,14 +73,19 @@ def encode_predictions_csv(predictions: Predictions) -> Iterator[bytes]:
         encoded_chunks: Iterator[bytes] = map(_encode_csv_rows, chunks)
     else:
         encoded_chunks = predictions.map_chunks(lambda rows: _encode_csv_rows(build_columns(rows)))
-    header = _build_header(predictions.passthrough, [*names, *(["label"] if labels else [])])
+    header = build_header(predictions.passthrough, names, bool(predictions.interval), bool(labels))
     yield _encode_csv_rows([pl.Series([name]) for name in _escape_formulas(pl.Series(header))])
     yield from encoded_chunks
 
 
-def _build_header(passthrough: list[str], output_names: list[str]) -> list[str]:
+def build_header(
+    passthrough: Iterable[str], fit_names: list[str], has_bounds: bool, has_labels: bool
+) -> list[str]:
     """Return unique column names. An output whose name is in use gets `_DUPLICATE_NAME_SUFFIX`."""
     header = dict.fromkeys(passthrough)
+    prefixes = [f"{name}_" for name in fit_names] if len(fit_names) > 1 else [""]
+    bound_names = [prefix + bound for bound in ("lower", "upper") for prefix in prefixes]
+    output_names = fit_names + bound_names * has_bounds + ["label"] * has_labels
     for name in output_names:
         while name in header:
             name += _DUPLICATE_NAME_SUFFIX

@@ -8,6 +8,7 @@ import numpy as np
 
 from noiseridge.core.numerics.arrays import Indices, Matrix, is_sparse
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
+from noiseridge.core.residual_quantiles import ResidualQuantiles
 from noiseridge.operations.predict.array_rows import ArrayRows
 from noiseridge.operations.predict.cell_counts import CellCounts
 from noiseridge.operations.predict.record_rows import RecordRows
@@ -15,7 +16,7 @@ from noiseridge.operations.predict.schemas import NewRows, PredictAnswer
 from noiseridge.operations.schemas.data import make_data_error
 from noiseridge.operations.schemas.prepared_model import EncodedRows
 from noiseridge.operations.schemas.stored_model import Model
-from noiseridge.refusals import Note
+from noiseridge.refusals import InvalidInputError, Note
 from noiseridge.tables.columns.numbers import parse_numeric_markers
 from noiseridge.tables.formats import open_table
 from noiseridge.tables.formats.svmlight import SparseRows
@@ -40,11 +41,13 @@ class PredictedRows:
 
     `means` and the linear `predictors` have shape (row_count, fit_count). `class_indices` has shape
     (row_count,), or is empty for a regression. A dropped row has NaN means and the class index -1.
+    `bounds` has the lower and the upper bounds of `means`, or is empty without `interval`.
     """
 
     means: Matrix
     class_indices: Indices
     predictors: Matrix
+    bounds: list[Matrix]
 
 
 class Predictions:
@@ -54,8 +57,16 @@ class Predictions:
     is complete only after the last chunk.
     """
 
-    def __init__(self, model: Model, request: Any, partitions: Sequence[InputPartition]) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: Model,
+        request: Any,
+        partitions: Sequence[InputPartition],
+        model_id: str | None = None,
+    ) -> None:
+        self.model, self.model_id = model, model_id
+        self.interval: float | None = request.interval
+        self._quantiles = _get_quantiles(model, self.interval) if self.interval else []
         self.passthrough: list[str] = list(dict.fromkeys(request.passthrough or ()))
         self.notes: list[Note] = []
         self._missing = request.missing
@@ -95,13 +106,15 @@ class Predictions:
             name: [cell for cells in self.iter_passthrough_cells(name) for cell in cells]
             for name in self.passthrough
         }
-        chunks = list(self.map_chunks(lambda predicted: (predicted.means, predicted.class_indices)))
+        chunks = list(self.map_chunks(lambda rows: (rows.class_indices, rows.means, *rows.bounds)))
         # The empty chunk gives the arrays their shapes if there are no rows.
-        chunks = chunks or [(np.empty((0, len(names))), np.empty(0, int))]
-        means, class_indices = map(np.concatenate, zip(*chunks, strict=True))
+        chunks = chunks or [(np.empty(0, int), *np.empty((3, 0, len(names))))]
+        class_indices, means, *bounds = map(np.concatenate, zip(*chunks, strict=True))
         return PredictAnswer(
             names=names,
             predictions=means,
+            lower=bounds[0] if self.interval else None,
+            upper=bounds[1] if self.interval else None,
             labels=get_class_labels(labels, class_indices) if labels else None,
             passthrough=passthrough or None,
             notes=self.notes,  # type: ignore[arg-type]
@@ -146,6 +159,7 @@ class Predictions:
                 yield first_row + rows.start, chunk
             first_row += row_count
 
+    @np.errstate(all="ignore")
     def _predict_rows(self, encoded: EncodedRows) -> PredictedRows:
         fits, predictors = self.model.prepared.fits, encoded.predictors
         predictors[encoded.incomplete_rows] = 0
@@ -159,14 +173,43 @@ class Predictions:
                 "The prediction overflows, because the row is far from the training rows. "
                 "Check its values and their units.",
             )
-        with np.errstate(all="ignore"):
-            means = fits.compute_means(predictors)
+        means = fits.compute_means(predictors)
         class_indices = np.empty(0, np.int32)
         if self.model.labels:
             class_indices = fits.predict_classes(predictors).astype(np.int32)
             class_indices[encoded.incomplete_rows] = -1
         means[encoded.incomplete_rows] = np.nan
-        return PredictedRows(means, class_indices, predictors)
+        bounds = [
+            quantiles.compute_bounds(means[:, fit], self.interval or 0)
+            for fit, quantiles in enumerate(self._quantiles)
+        ]
+        return PredictedRows(
+            means, class_indices, predictors, list(np.dstack(bounds)) if bounds else []
+        )
+
+
+def _get_quantiles(model: Model, coverage: float) -> list[ResidualQuantiles]:
+    """Return the quantiles of each fit, or raise an error unless they support `coverage`."""
+    quantiles, option = [fit.to_core() for fit in model.residual_quantiles or ()], "interval"
+    if model.family != "gaussian":
+        message = f"`interval` needs a gaussian model, and this one is {model.family}. Remove it."
+    elif not quantiles:
+        option = "cv"
+        message = (
+            "`interval` needs the out-of-fold residuals of training, which this model lacks. "
+            "Train it again from rows, with `cv` and `tune` in place of a fixed `penalty`."
+        )
+    elif not all(fit.supports_coverage(coverage) for fit in quantiles):
+        row_count = min(fit.row_count for fit in quantiles)
+        max_coverage = 1000 * max(row_count - 1, 0) // (row_count + 1) / 1000
+        message = (
+            f"`interval` is {coverage:g}, but the {row_count:,.0f} rows that training "
+            f"cross-validated support at most {max_coverage:g}. "
+            "Lower it, or train on more rows."
+        )
+    else:
+        return quantiles
+    raise InvalidInputError("no_interval", message, "/interval", options=(option,))
 
 
 def get_class_labels(labels: list[str], class_indices: Indices) -> list[str | None]:

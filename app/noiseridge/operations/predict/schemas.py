@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from noiseridge.core.residual_quantiles import COVERAGES
 from noiseridge.operations.schemas.arrays import NumberRowsOrNulls
 from noiseridge.operations.schemas.base import Names, Note, RequestModel, ResponseModel
 from noiseridge.operations.schemas.data import FeatureData
@@ -20,6 +21,9 @@ class PredictOptions(RequestModel):
     request, and `drop` predicts null for that row."""
     passthrough: Annotated[Names, Field(max_length=_MAX_PASSTHROUGH_COUNT)] | None = None
     """The input columns, such as an identifier, to return as text with the predictions."""
+    interval: float | None = Field(default=None, gt=0, le=COVERAGES[-1].item())
+    """The coverage of a prediction interval, such as 0.9, to return as `lower` and `upper`. The
+    model must be `gaussian` and cross-validated."""
 
 
 class ModelOption(RequestModel):
@@ -69,10 +73,16 @@ class PredictAnswer(Presentable, ResponseModel):
     """For each fit, the name of its target, or the label whose probability it predicts."""
     predictions: NumberRowsOrNulls
     """A column for each fit: a value, a probability or a rate. A dropped row has nulls."""
+    lower: NumberRowsOrNulls | None = None
+    """The lower bound of each prediction's interval. Null if the request has no `interval`."""
+    upper: NumberRowsOrNulls | None = None
+    """The upper bound of each prediction's interval. Null if the request has no `interval`."""
     labels: list[str | None] | None
     """Each row's predicted class. Null if the model has no classes."""
     passthrough: dict[str, list[str | None]] | None
     """The cells of each column that `passthrough` lists, with null for an empty one. Null if the
     request has no `passthrough`."""
+    model_id: str | None = None
+    """The `model_id` of a served model. Null if the request has the model."""
     notes: list[Note]
     """Remarks on how the request was processed."""

@@ -1,9 +1,13 @@
 """Models that the service loads at start-up, and that requests address by name."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+import orjson
 
 from noiseridge.operations.operation import Operation
 from noiseridge.operations.predict import OPERATION, load_model
@@ -35,6 +39,8 @@ class ServedModel(ResponseModel):
 
     name: str
     """The name in the model's routes."""
+    model_id: str
+    """A hash of the model's content, which its predictions also have."""
     family: FamilyName
     """The family of the model."""
     names: list[str]
@@ -78,17 +84,21 @@ def load_models(definitions: Sequence[str]) -> dict[str, Model]:
     return models
 
 
-def bind_model(model: Model) -> Operation:
+def bind_model(model: Model, model_id: str) -> Operation:
     """Return `SERVED_OPERATION` for `model`."""
     return replace(
         SERVED_OPERATION,
-        execute=lambda request, partitions, _: Predictions(model, request, partitions),
+        execute=lambda request, partitions, _: Predictions(model, request, partitions, model_id),
     )
 
 
 def describe_model(name: str, model: Model) -> ServedModel:
+    # Without these exclusions, a release that adds a field would change the id of every model.
+    fields = model.model_dump(exclude={"version"}, exclude_none=True)
+    content = orjson.dumps(fields, np.ndarray.tolist, orjson.OPT_SORT_KEYS)
     return ServedModel(
         name=name,
+        model_id=hashlib.sha256(content).hexdigest()[:16],
         family=model.family,
         names=model.names,
         labels=model.labels,
