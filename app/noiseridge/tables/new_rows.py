@@ -12,7 +12,7 @@ from noiseridge.core.data.typical_range import TypicalRange
 from noiseridge.refusals import InvalidInputError, Note, format_names, quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns.cells import ParsedBlock
-from noiseridge.tables.columns.encoding import _LevelIndices as LevelIndices
+from noiseridge.tables.columns.encoding import LevelIndices
 from noiseridge.tables.columns.inference import should_stop_scan
 from noiseridge.tables.columns.names import ColumnResolver
 from noiseridge.tables.columns.notes import make_parsing_notes

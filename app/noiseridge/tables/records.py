@@ -17,7 +17,7 @@ from noiseridge.refusals import quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns import numbers
 from noiseridge.tables.columns.categories import normalize_label
-from noiseridge.tables.columns.encoding import _LevelIndices as LevelIndices
+from noiseridge.tables.columns.encoding import LevelIndices
 from noiseridge.tables.columns.labels import parse_labels
 from noiseridge.tables.fork_safety import claim_polars_pool
 from noiseridge.tables.model_rules import find_unit_conflict

@@ -11,7 +11,7 @@ import polars as pl
 
 from noiseridge.core.numerics.arrays import Indices
 from noiseridge.refusals import InvalidInputError, Note, quote_text
-from noiseridge.tables.columns.encoding import _LevelIndices as LevelIndices
+from noiseridge.tables.columns.encoding import LevelIndices
 from noiseridge.tables.columns.labels import LabelColumn
 from noiseridge.tables.fork_safety import claim_polars_pool
 

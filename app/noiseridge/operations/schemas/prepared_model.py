@@ -13,7 +13,7 @@ from noiseridge.core.model import LinearModel
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
 from noiseridge.source import Columns
 from noiseridge.tables.columns.categories import MISSING_LEVEL
-from noiseridge.tables.columns.encoding import _LevelIndices as LevelIndices
+from noiseridge.tables.columns.encoding import LevelIndices
 from noiseridge.tables.header import NameIndex, generate_column_names
 from noiseridge.tables.row_source import MISSING_CODE, UNSEEN_CODE, DecodedRows, RowError
 

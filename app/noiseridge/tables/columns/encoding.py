@@ -140,15 +140,6 @@ class BlockEncoder:
             groups = _encode_labels(block.groups, self._group_indices, row_slice)
         return Rows(x=x, y=y, weights=weights, groups=groups)
 
-    def count_unseen_levels(self, block: ParsedBlock) -> Counter[str]:
-        """Return the number of complete rows with an unknown level, by column name."""
-        counts = Counter[str]()
-        for name, table_name, level_indices in self._categories:
-            indices = _encode_labels(block.labels[table_name], level_indices, slice(None))
-            if count := int((indices[block.is_training] < 0).sum()):
-                counts[name] = count
-        return counts
-
     def _encode_categories(self, block: ParsedBlock, row_slice: slice) -> Indices:
         """Return the `codes` of a SplitMatrix, with shape (row_count, category_count)."""
         codes = np.column_stack(
@@ -161,11 +152,11 @@ class BlockEncoder:
         return np.maximum(codes - 1, -1) if self.columns.encoding == "reference" else codes
 
     @cached_property
-    def _categories(self) -> list[tuple[str, str, _LevelIndices]]:
+    def _categories(self) -> list[tuple[str, str, LevelIndices]]:
         """The name, the name in the table and the level indices of each categorical input."""
         categories = self.columns.categories
         return [
-            (name, table_name, _LevelIndices(categories[name]))
+            (name, table_name, LevelIndices(categories[name]))
             for name, table_name in zip(self.columns.inputs, self.table_names, strict=False)
             if name in categories
         ]
@@ -175,12 +166,12 @@ class BlockEncoder:
         return list(self.columns.get_indicator_slices().values())
 
     @cached_property
-    def _class_indices(self) -> _LevelIndices:
-        return _LevelIndices(self.columns.labels or ())
+    def _class_indices(self) -> LevelIndices:
+        return LevelIndices(self.columns.labels or ())
 
     @cached_property
-    def _group_indices(self) -> _LevelIndices:
-        return _LevelIndices(self.columns.groups)
+    def _group_indices(self) -> LevelIndices:
+        return LevelIndices(self.columns.groups)
 
     @cached_property
     def _imputed_values(self) -> Vector:
@@ -190,7 +181,7 @@ class BlockEncoder:
         )
 
 
-class _LevelIndices(dict[str, int]):
+class LevelIndices(dict[str, int]):
     """The index of each of `levels`.
 
     Another spelling, such as "0.50" for "0.5" or "a" for " a", has the index of the one level
@@ -219,7 +210,7 @@ def _parse_value(level: str) -> Decimal | str:
     return label if number is None else number
 
 
-def _encode_labels(labels: LabelColumn, level_indices: _LevelIndices, row_slice: slice) -> Indices:
+def _encode_labels(labels: LabelColumn, level_indices: LevelIndices, row_slice: slice) -> Indices:
     """Return the level index of each row in `row_slice`, or -1 for an unknown level."""
     index_by_code = [
         level_indices[MISSING_LEVEL if level is None else level] for level in labels.levels
