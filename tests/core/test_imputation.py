@@ -42,7 +42,7 @@ def test_completed_rows_follow_the_conditional_normal_formula(form, monkeypatch)
     covariance = (
         DenseCovariance(matrix) if form == "dense" else FactorCovariance(loadings, variances)
     )
-    missing = np.vstack([rng.random((200, 9)) < 0.3, np.ones(9, bool)])
+    missing = rng.random((200, 9)) < np.linspace(0, 1.1, 200)[:, None]
     z = np.where(missing, 0, rng.normal(size=missing.shape))
     expected = z.copy()
     for row, absent in zip(expected, missing, strict=True):
@@ -50,6 +50,8 @@ def test_completed_rows_follow_the_conditional_normal_formula(form, monkeypatch)
         solved = np.linalg.solve(matrix[np.ix_(observed, observed)], row[observed])
         row[absent] = matrix[np.ix_(absent, observed)] @ solved
     assert_close(covariance.complete_rows(z, missing), expected)
+    for rows in ([0], [50], [150], [199], [50, 150] * 9):
+        assert_close(covariance.complete_rows(z[rows], missing[rows]), expected[rows])
 
 
 @pytest.mark.parametrize(("column_count", "max_rmse"), [(12, 0.2), (1100, 0.15)])

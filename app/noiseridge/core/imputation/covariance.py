@@ -16,6 +16,8 @@ from noiseridge.core.numerics.parallel import split_range
 
 # Bounds the stacked matrices of one batched solve to 8 MB.
 _BATCH_ELEMENT_COUNT = 2**20
+# An inverse costs as much as this many solves, and serves all rows that share its pattern.
+_SOLVES_PER_INVERSE = 3
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,33 @@ class DenseCovariance:
         return compute_gram(inverse_root)
 
     def complete_rows(self, z: Matrix, missing: Mask) -> Matrix:
-        """Return `z` with each missing element replaced by its conditional mean."""
-        return self.compute_conditional_moments(z, missing, weights=None)[0]
+        """Return `z` with each missing element replaced by its conditional mean.
+
+        With the covariance S and the precision Q, the mean of a row's missing block a, given its
+        observed block o, is both -inverse(Q_aa) Q_ao z_o and S_ao inverse(S_oo) z_o. Each row
+        takes the smaller system.
+        """
+        completed = z.copy()
+        is_mostly_missing = 2 * np.count_nonzero(missing, axis=1) > len(self.matrix)
+        if (unknown := missing & ~is_mostly_missing[:, None]).any():
+            # For a few rows, the cost is that of reading the precision, so only part is read.
+            is_needed = unknown.any(axis=0)
+            needed = slice(None) if is_needed.all() else is_needed
+            gradients = np.zeros(z.shape)
+            gradients[:, needed] = z @ self.precision[needed].T
+            completed -= _solve_blocks(self.precision, unknown, gradients)
+        if is_mostly_missing.any():
+            known, observed = ~missing[is_mostly_missing], z[is_mostly_missing]
+            means = _solve_blocks(self.matrix, known, observed) @ self.matrix
+            completed[is_mostly_missing] = np.where(known, observed, means)
+        return completed
 
     def compute_conditional_moments(
-        self, z: Matrix, missing: Mask, weights: Vector | None
+        self, z: Matrix, missing: Mask, weights: Vector
     ) -> tuple[Matrix, Matrix]:
         """Return the completed rows, and the sum of their conditional covariances times `weights`.
 
-        With the precision Q, the missing block a of a row has the mean -inverse(Q_aa) Q_ao z_o and
-        the covariance inverse(Q_aa). Without `weights`, the sum is skipped and returned as zeros.
+        With the precision Q, the missing block a of a row has the covariance inverse(Q_aa).
         """
         completed, gradients = z.copy(), z @ self.precision
         total = np.zeros(self.matrix.size)
@@ -49,9 +68,8 @@ class DenseCovariance:
             covariances = np.linalg.inv(self.precision.take(blocks))
             elements = rows[:, None], patterns[pattern_indices]
             completed[elements] = -_multiply_rows(covariances, pattern_indices, gradients[elements])
-            if weights is not None:
-                covariances *= np.bincount(pattern_indices, weights[rows])[:, None, None]
-                np.add.at(total, blocks.ravel(), covariances.ravel())
+            covariances *= np.bincount(pattern_indices, weights[rows])[:, None, None]
+            np.add.at(total, blocks.ravel(), covariances.ravel())
         return completed, total.reshape(self.matrix.shape)
 
 
@@ -89,6 +107,21 @@ class FactorCovariance:
         return np.eye(self.loadings.shape[1]) + compute_gram(self._whitened_loadings)
 
 
+def _solve_blocks(matrix: Matrix, in_block: Mask, vectors: Matrix) -> Matrix:
+    """Return inverse(matrix_bb) v_b for each row v of `vectors`, and 0 outside its block b."""
+    solutions = np.zeros(vectors.shape)
+    for rows, patterns, pattern_indices in _iter_pattern_batches(in_block):
+        blocks = matrix.take(patterns[:, :, None] * len(matrix) + patterns[:, None, :])
+        elements = rows[:, None], patterns[pattern_indices]
+        if len(rows) < _SOLVES_PER_INVERSE * len(patterns):
+            solved = np.linalg.solve(blocks[pattern_indices], vectors[elements][:, :, None])
+            solutions[elements] = solved[:, :, 0]
+        else:
+            inverses = np.linalg.inv(blocks)
+            solutions[elements] = _multiply_rows(inverses, pattern_indices, vectors[elements])
+    return solutions
+
+
 def _iter_pattern_batches(
     missing: Mask, factor_count: int = 0
 ) -> Iterator[tuple[Indices, Indices, Indices]]:
@@ -99,6 +132,9 @@ def _iter_pattern_batches(
     row's index into it, so that rows with one pattern share a solve. The caller solves systems of
     width `factor_count`, or of width missing_count if there are no factors.
     """
+    if len(missing) == 1:  # Grouping would take several times as long as one record's solve.
+        yield np.zeros(1, int), np.flatnonzero(missing)[None], np.zeros(1, int)
+        return
     missing_counts = np.count_nonzero(missing, axis=1)
     for missing_count in np.unique(missing_counts[missing_counts > 0]).tolist():
         rows = np.flatnonzero(missing_counts == missing_count)

@@ -1,6 +1,7 @@
 """The imputer that a model stores, and applies to training rows and new rows alike."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -46,14 +47,19 @@ class Imputer:
         """
         missing = np.isnan(x)
         z = np.where(missing, 0, (x - self.means) / self.scales)
-        margins = _RANGE_MARGIN * (self.maximums - self.minimums)
-        bounds = np.array([self.minimums - margins, self.maximums + margins])
-        clipped = np.clip(z, *((bounds - self.means) / self.scales))
+        clipped = np.clip(z, *self._bounds)
         is_distant = (clipped != z) & ~missing
         if len(rows := np.flatnonzero(is_distant.any(axis=1))):
             is_outlier = self._find_outliers(z[rows], missing[rows], is_distant[rows])
             z[rows] = np.where(is_outlier, clipped[rows], z[rows])
         return self.covariance.complete_rows(z, missing)
+
+    @cached_property
+    def _bounds(self) -> Matrix:
+        """The standardized values beyond which one is distant, with shape (2, column_count)."""
+        margins = _RANGE_MARGIN * (self.maximums - self.minimums)
+        bounds = np.array([self.minimums - margins, self.maximums + margins])
+        return (bounds - self.means) / self.scales
 
     def _find_outliers(self, z: Matrix, missing: Mask, is_distant: Mask) -> Mask:
         """Return which of the distant elements of `z` the rest of their row does not predict.
