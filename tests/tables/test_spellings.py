@@ -246,3 +246,17 @@ def test_category_of_integers_is_a_target_of_classes(writer):
     target = post_file("columns", content, target="grade")["target"]
     assert (target["family"], target["labels"]) == ("binomial", model["labels"])
     assert post_file("train", content, family="poisson", **options)["model"]["family"] == "poisson"
+
+
+@pytest.mark.parametrize("convert", [pd.Categorical, lambda y: pa.array(y).dictionary_encode()])
+def test_category_of_integers_beside_a_matrix_is_a_target_of_classes(convert):
+    x, y = FRAME.to_numpy(), convert([20, 5] * 4)
+    assert noiseridge.train(x, y, penalty={"alpha": 1}).model.labels == ["5", "20"]
+    assert noiseridge.train(x, y, family="gaussian").model.family == "gaussian"
+
+
+@pytest.mark.parametrize("names", [pd.Index(["a", "b"]), pd.RangeIndex(2)])
+def test_feature_names_may_be_a_pandas_index_with_missing(names):
+    x = FRAME.to_numpy()[:, :2]
+    actual = noiseridge.train(x, FRAME.price, feature_names=names, missing="fill")
+    assert actual.model.feature_names == list(map(str, names))

@@ -24,6 +24,7 @@ from noiseridge.library.row_options import (
     append_per_row_options,
     check_indexes,
     clear_unused_targets,
+    convert_categories_to_labels,
     convert_row_array,
 )
 from noiseridge.operations.operation import Operation
@@ -56,6 +57,8 @@ def build_request(
     partitions = _build_partitions(x, options)
     if partitions or operation.json_request is None:
         return validate_request(operation.upload_request, to_json_value(options)), partitions
+    if operation.name == "train" and "y" in options and "family" not in options:
+        options["y"] = convert_categories_to_labels(options["y"])
     data = _extract_data(x, options, allow_multiple_targets=operation.name == "train")
     return validate_request(operation.json_request, {**to_json_value(options), "data": data}), []
 
@@ -118,7 +121,7 @@ def _build_partitions(x: Any, options: dict[str, Any]) -> list[InputPartition]:
         if len(names) != column_count:
             message = f"The rows have {column_count:,} features, and not {len(names):,}."
             raise make_data_error("x", message)
-        table = pa.table(list(matrix.T), list(names))
+        table = pa.table(list(matrix.T), list(map(str, names)))
     else:
         return []
     return [InputPartition(append_per_row_options(table, options))]

@@ -11,11 +11,13 @@ import pyarrow as pa
 from noiseridge.library.arrays import cast_to_float, make_argument_error, to_float_array
 from noiseridge.library.frames import (
     is_data_frame,
+    is_null,
     to_arrow_array,
     to_arrow_table,
 )
 from noiseridge.refusals import InvalidInputError
 from noiseridge.source import MIN_INEXACT_INTEGER
+from noiseridge.tables.columns.categories import normalize_label
 
 PER_ROW_OPTIONS = ("y", "weights", "groups", "holdout")
 
@@ -40,6 +42,14 @@ def clear_unused_targets(y: Any, weights: Any) -> Any:
     if targets is None or targets.shape != is_unused.shape or np.isfinite(targets).all():
         return y
     return np.where(is_unused, 0, targets)
+
+
+def convert_categories_to_labels(y: Any) -> Any:
+    """Return `y` as text labels if it is a pandas or Arrow category, which may be of numbers."""
+    is_arrow_category = isinstance(getattr(y, "type", None), pa.DictionaryType)
+    if not (is_arrow_category or hasattr(getattr(y, "dtype", None), "categories")):
+        return y
+    return [None if is_null(value) else normalize_label(value) for value in np.asarray(y)]
 
 
 def convert_row_array(values: Any, name: str, dimensions: tuple[int, ...] = (1,)) -> np.ndarray:
