@@ -1,5 +1,6 @@
 """A real server under overload, stalled clients, disconnects and shutdown."""
 
+import json
 import re
 import select
 import shutil
@@ -102,7 +103,9 @@ def test_stalled_uploads_hold_no_slot_time_out_and_leave_no_file(single_slot_ser
     read_json(send_small_request(single_slot_server))
     for connection in connections:
         with connection:
-            assert connection.recv(100).startswith(b"HTTP/1.1 408")
+            response = HTTPResponse(connection)
+            response.begin()
+            assert (response.status, json.load(response)["code"]) == (408, "stalled")
     assert not list_temporary_files(single_slot_server)
 
 

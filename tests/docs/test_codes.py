@@ -1,8 +1,9 @@
-"""The page of error and note codes lists exactly the codes in the source."""
+"""The page of error and note codes lists exactly the codes in the source, and each is tested."""
 
 import ast
 import re
 
+from noiseridge.operations.predict.cell_counts import _NOTE_TEMPLATES
 from tests.service import ROOT
 
 NODES = [
@@ -24,7 +25,7 @@ def find_error_constructors():
     for node in NODES:
         if isinstance(node, ast.FunctionDef) and node.name != "__init__":
             names = [argument.arg for argument in node.args.args if argument.arg != "self"]
-            if "code" in names and "note" not in node.name:
+            if "code" in names and re.search("Error|Response", ast.unparse(node.returns)):
                 code_indices[node.name] = names.index("code")
     return code_indices
 
@@ -49,4 +50,16 @@ def test_error_codes_match_the_source():
 
 
 def test_note_codes_match_the_source():
-    assert parse_documented_codes(NOTE_SECTION) == collect_codes({"Note": 0, "CoreNote": 0})
+    codes = collect_codes({"Note": 0, "CoreNote": 0}) | _NOTE_TEMPLATES.keys()
+    assert parse_documented_codes(NOTE_SECTION) == codes
+
+
+def test_every_code_is_expected_by_a_test():
+    """`tests/api/test_rare_codes.py` has a request for each code that no other test needs."""
+    texts = {
+        node.value
+        for path in (ROOT / "tests").rglob("test_*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Constant)
+    }
+    assert parse_documented_codes(ERROR_SECTION + NOTE_SECTION) - texts == set()
