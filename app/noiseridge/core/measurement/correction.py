@@ -198,7 +198,7 @@ def _fit_gaussian(
         design, dataset, error, "gaussian", error_scale * centering_factor
     )
     inverse_jacobian = np.pad(system.invert_matrix(error_scale), (intercept_count, 0))
-    whitening = np.pad(system.whitening, (intercept_count, 0))
+    whitening = np.pad(np.ascontiguousarray(system.whitening), (intercept_count, 0))
     if design.intercept:
         inverse_jacobian[0, 0], whitening[0, 0] = 1 / design.row_count, design.row_count**-0.5
     function = InfluenceFunction.from_root(equations, theta, inverse_jacobian, whitening)

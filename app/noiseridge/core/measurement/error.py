@@ -117,7 +117,11 @@ class ErrorSpecification:
     def get_chunk_row_count(self, design: Design, column_count: int) -> int:
         """Return the number of rows to process at a time, as arrays of `column_count` columns."""
         entry_count = max(self.entry_features.shape[1], 1)
-        row_count = max(design.chunk_row_count, CACHE_ELEMENT_COUNT // column_count)
+        # A chunk of coded rows must be long enough to pay for its square matrices.
+        element_count = min(
+            max(CACHE_ELEMENT_COUNT, design.feature_count**2), _MAX_CHUNK_ELEMENT_COUNT
+        )
+        row_count = max(design.chunk_row_count, element_count // column_count)
         return min(row_count, _MAX_CHUNK_ELEMENT_COUNT // entry_count + 1)
 
     def extract_features(self, raw_rows: Rows) -> Rows:

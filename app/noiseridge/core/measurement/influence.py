@@ -59,7 +59,7 @@ class InfluenceFunction:
         intercept_rows, coefficient_rows = np.split(inverse_jacobian, [equations.intercept_count])
         centers = (get_centers(design) / design.scales)[design.active]
         intercept_row = intercept_rows.sum(axis=0) - centers @ coefficient_rows
-        output_gradient = np.vstack([intercept_row, coefficient_rows])
+        output_gradient = np.asfortranarray(np.vstack([intercept_row, coefficient_rows]))
         entry_count = len(error.covariances)
         multiplier_sums = equations.scale_multipliers(error.multiplier_sums)
         dscore_dq: Matrix = np.zeros((len(theta), entry_count))
