@@ -183,16 +183,18 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         self.coef_ = self.model_.coefficients
         self.intercept_ = self.model_.intercepts
 
-    def _compute_predictors(self, x: Any) -> np.ndarray:
-        """Return the linear predictors of `x`, with shape (row_count, target_count)."""
+    def _predict_rows(self, x: Any, interval: float | None = None) -> np.ndarray:
+        """Return the linear predictors of `x`, then any bounds, each (row_count, target_count)."""
         check_is_fitted(self)
         x = self._validate_features(x, reset=False)
         with configure_computation():
-            request = build_request(OPERATIONS["predict"], x, {"model": self.model_})
-            predictions = Predictions(self.model_, *request)
-            chunks = list(predictions.map_chunks(lambda rows: rows.predictors))
+            options = {"model": self.model_, "interval": interval}
+            predictions = Predictions(
+                self.model_, *build_request(OPERATIONS["predict"], x, options)
+            )
+            chunks = list(predictions.map_chunks(lambda rows: [rows.predictors, *rows.bounds]))
         _warn_of_notes(predictions.notes)
-        return np.concatenate(chunks)
+        return np.concatenate(chunks, axis=1)
 
 
 def _convert_splits(splits: Iterable[Any], row_count: int) -> dict[str, Any]:
@@ -279,9 +281,14 @@ class NoisyRegressor(RegressorMixin, _NoisyModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the predicted means: (row_count,) for a 1-D `y`, or (row_count, target_count)."""
-        predictors = self._compute_predictors(X)
+        (predictors,) = self._predict_rows(X)
         means = self.model_.to_core().compute_means(predictors)
         return means[:, 0] if self.coef_.ndim == 1 else means
+
+    def predict_interval(self, X: Any, interval: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Return lower and upper bounds that cover the fraction `interval` of new targets."""
+        _, lower, upper = self._predict_rows(X, interval)
+        return (lower[:, 0], upper[:, 0]) if self.coef_.ndim == 1 else (lower, upper)
 
 
 class NoisyClassifier(ClassifierMixin, _NoisyModel):  # type: ignore[misc]
@@ -312,12 +319,12 @@ class NoisyClassifier(ClassifierMixin, _NoisyModel):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the log-odds: (row_count,) for two classes, or (row_count, class_count)."""
-        predictors = self._compute_predictors(X)
+        (predictors,) = self._predict_rows(X)
         return predictors[:, 0] if len(self.classes_) == 2 else predictors
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log probabilities, (row_count, class_count). They do not underflow."""
-        predictors = self._compute_predictors(X)
+        (predictors,) = self._predict_rows(X)
         return self.model_.to_core().compute_log_probabilities(predictors)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -327,6 +334,6 @@ class NoisyClassifier(ClassifierMixin, _NoisyModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class of each row, with shape (row_count,)."""
-        predictors = self._compute_predictors(X)
+        (predictors,) = self._predict_rows(X)
         labels: np.ndarray = self.classes_[self.model_.to_core().predict_classes(predictors)]
         return labels

@@ -118,6 +118,7 @@ def predict(
     missing: Literal["error", "drop"] = "error",
     feature_names: Sequence[str] | None = None,
     passthrough: Sequence[str] | None = None,
+    interval: float | None = None,
     **options: Unpack[CommonOptions],
 ) -> PredictAnswer:
     """Return a row of predictions for each row of `x`, which may also be a list of dicts.
@@ -135,7 +136,7 @@ def predict(
             check_unnamed_matrix(x, model.prepared)
         fields = {"missing": missing, "feature_names": feature_names, "passthrough": passthrough}
         request, partitions = build_request(
-            OPERATIONS["predict"], x, {"model": model, **fields, **options}
+            OPERATIONS["predict"], x, {"model": model, "interval": interval, **fields, **options}
         )
         return Predictions(model, request, partitions).to_response()
 
