@@ -124,7 +124,12 @@ def test_each_fold_scales_the_samples_by_its_own_rows(shape):
 
 @pytest.mark.parametrize("shape", [(12, 4, 2), (10, 30, 3)])
 @pytest.mark.parametrize(
-    "ridge", [{}, {"penalty": {"lambda": 0.2}}, {"tune": "ridge", "levels": [0.01, 1]}]
+    "ridge",
+    [
+        {"penalty": {"lambda": 0}},
+        {"penalty": {"lambda": 0.2}},
+        {"tune": "ridge", "levels": [0.01, 1]},
+    ],
 )
 def test_leave_one_out_equals_that_under_the_dense_covariance(shape, ridge):
     x, y, samples = make_problem(*shape)
@@ -184,7 +189,11 @@ def test_agreement_p_values_are_uniform(sampler):
 
 @pytest.mark.parametrize(
     "options",
-    [{"tune": "ridge"}, {"cv": {"method": "loo"}}, {"family": "binomial", "penalty": {"alpha": 1}}],
+    [
+        {"family": "gaussian"},
+        {"family": "gaussian", "penalty": {"lambda": 0}, "cv": {"method": "loo"}},
+        {"penalty": {"alpha": 1}},
+    ],
 )
 def test_wide_data_allocates_no_square_matrix(options):
     x, y, samples = make_problem(12, 5000, 3)

@@ -15,6 +15,7 @@ from tests.service import assert_rejected, call_library, get_note_codes, post_fi
 X, Y = make_regression(60, 4)
 Z = StandardScaler().fit_transform(X)
 LABELS = np.where(np.median(Y) < Y, "high", "low")
+IS_HIGH = 1.0 * (LABELS == "high")
 # The counts of the admitted and the rejected, by department and by gender (Bickel et al., 1975).
 ADMISSIONS = pd.MultiIndex.from_product(
     [list("ABCDEF"), ["male", "female"], ["yes", "no"]], names=["department", "gender", "admitted"]
@@ -49,11 +50,44 @@ def test_default_regression_is_tuned_as_ridge_cv_is():
         (X, Y, {"cv": {"folds": 3}}, ("gaussian", "rate")),
         (X, Y, {"penalty": {"lambda": 0}}, ("gaussian", None)),
         (X, Y, {"noise": {"kind": "dropout", "rate": 0.1}}, ("gaussian", None)),
+        (X, Y, {"noise": {"kind": "empirical", "samples": X[:2]}}, ("gaussian", "lambda")),
+        (np.c_[X, X[:, 0] > X[0, 0]], Y, {}, ("gaussian", "lambda")),
+        (np.c_[X, X[:, 0] > X[0, 0]], Y, {"cv": {"folds": 3}}, ("gaussian", "lambda")),
+        (np.c_[X, X[:, 0] > X[0, 0]], Y, {"scaling": "standardize"}, ("gaussian", "rate")),
+        (X, IS_HIGH, {}, ("binomial", "lambda")),
+        (X, IS_HIGH, {"family": "gaussian"}, ("gaussian", "rate")),
+        (X, np.c_[IS_HIGH, 1 - IS_HIGH], {}, ("binomial", "lambda")),
+        (X, np.c_[IS_HIGH, Y], {}, ("gaussian", "rate")),
+        (X, np.ones(60), {}, ("gaussian", "rate")),
+        (X, np.r_[IS_HIGH[1:], 0.5], {"holdout": np.arange(60) == 59}, ("gaussian", "rate")),
     ],
 )
 def test_default_family_and_tuning_follow_the_data(x, y, options, expected):
     actual = noiseridge.train(x, y, **options)
     assert (actual.model.family, actual.level_name) == expected
+
+
+def test_target_is_binary_only_if_every_block_is():
+    x = np.random.default_rng(0).normal(size=(30_000, 100))
+    y = np.r_[x[1:, 0] > 0, 2.0]
+    assert noiseridge.train(x, y, penalty={"alpha": 1}).model.family == "gaussian"
+
+
+def test_summary_of_a_zero_one_target_is_a_regression():
+    summary = noiseridge.summary(X, IS_HIGH).summary
+    assert noiseridge.train(summaries=[summary]).model.family == "gaussian"
+
+
+@pytest.mark.parametrize("options", [{}, {"tune": "ridge"}, {"penalty": {"alpha": 1}}])
+def test_model_without_intercept_is_never_centered_by_default(options):
+    assert noiseridge.train(X, Y, intercept=False, **options).model.intercepts == [0]
+
+
+def test_fixed_noise_notes_that_classes_are_fitted_one_against_the_rest():
+    labels = np.array(list("abc"))[np.argsort(np.argsort(Y)) // 20]
+    noise = {"kind": "additive", "sigma": 0.1}
+    assert "one_vs_rest" in get_note_codes(post_json("train", X, labels, noise=noise))
+    assert "one_vs_rest" not in get_note_codes(post_json("train", X, LABELS, noise=noise))
 
 
 def test_text_target_needs_no_family_over_http():
@@ -152,7 +186,7 @@ def test_command_names_each_metric(tmp_path, capsys):
     assert f"Intercept-only baseline: RMSE {Y.std():.5g}." in capsys.readouterr().out
     frame.assign(y=LABELS).to_csv(tmp_path / "data.csv", index=False)
     main(arguments)
-    assert "Intercept-only baseline: log loss 0.6931, accuracy 50.0%." in capsys.readouterr().out
+    assert "baseline: log loss 0.6931, accuracy 50.0%, AUC 0.500." in capsys.readouterr().out
 
 
 def test_missing_cross_validation_score_has_a_note():

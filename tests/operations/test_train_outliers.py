@@ -7,11 +7,17 @@ from scipy import sparse
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, RidgeCV
 from sklearn.metrics import log_loss, mean_poisson_deviance
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import noiseridge
+from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.data.design import Design
+from noiseridge.core.data.reduction import reduce_dataset
+from noiseridge.core.data.split_matrix import to_feature_matrix
+from noiseridge.core.validation.outliers import find_outliers
+from noiseridge.core.validation.sample import SampledDataset
 
 X, Y = load_diabetes(return_X_y=True, scaled=False)
 X_TRAIN, Y_TRAIN, X_TEST, Y_TEST = X[:300], Y[:300], X[300:], Y[300:]
@@ -41,6 +47,7 @@ def get_ignored_columns(response):
         {"cv": {"method": "forward"}},
         {"groups": np.arange(300) % 20},
         {"weights": np.random.default_rng(0).uniform(0.5, 2, 300)},
+        {"weights": 1 + 1.0 * (np.arange(300) % 7 == 0), "weight_kind": "counts"},
     ],
 )
 def test_one_mistyped_value_does_not_select_full_shrinkage(options):
@@ -61,7 +68,7 @@ def test_mistyped_value_does_not_shrink_a_classifier(thresholds, options):
     expected = log_loss(labels[300:], reference.predict_proba(X_TEST))
     assert log_loss(labels[300:], probabilities) < 1.05 * expected
     assert get_ignored_columns(actual) == [actual.model.feature_names[2]]
-    assert actual.metrics[0].cross_validation.log_loss > 1.5 * expected
+    assert actual.metrics[0].cross_validation.log_loss == pytest.approx(expected, rel=0.2)
 
 
 @pytest.mark.parametrize("value", [9999, 1e12])
@@ -73,7 +80,7 @@ def test_mistyped_value_does_not_shrink_a_poisson_fit(value):
     expected = mean_poisson_deviance(Y_TEST, reference.predict(X_TEST))
     assert mean_poisson_deviance(Y_TEST, means) < 1.05 * expected
     assert get_ignored_columns(actual) == [actual.model.feature_names[2]]
-    assert expected < actual.metrics[0].cross_validation.deviance < np.inf
+    assert actual.metrics[0].cross_validation.deviance == pytest.approx(expected, rel=0.2)
 
 
 def test_mistyped_value_does_not_shrink_a_sparse_fit():
@@ -82,12 +89,78 @@ def test_mistyped_value_does_not_shrink_a_sparse_fit():
     assert get_ignored_columns(actual) == [actual.model.feature_names[2]]
 
 
-def test_reported_score_still_includes_the_outlier():
-    actual = noiseridge.train(MISTYPED_X, Y_TRAIN, tune="ridge")
-    pipeline = make_pipeline(StandardScaler(), Ridge(actual.targets[0].penalty.alpha))
-    predictions = cross_val_predict(pipeline, MISTYPED_X, Y_TRAIN, cv=LeaveOneOut())
-    expected = np.mean((predictions - Y_TRAIN) ** 2)
-    assert actual.metrics[0].cross_validation.deviance == pytest.approx(expected, rel=1e-4)
+@pytest.mark.parametrize("options", [{}, {"groups": np.arange(300) % 5}])
+def test_outlier_is_fitted_but_not_scored(options):
+    options = {**options, "tune": "ridge", "include_out_of_fold": True}
+    actual = noiseridge.train(MISTYPED_X, Y_TRAIN, **options)
+    groups = options.get("groups")
+    alpha = actual.targets[0].level * (300 if groups is None else 240)
+    splitter = LeaveOneOut() if groups is None else LeaveOneGroupOut()
+    pipeline = make_pipeline(StandardScaler(), Ridge(alpha))
+    expected = cross_val_predict(pipeline, MISTYPED_X, Y_TRAIN, groups=groups, cv=splitter)
+    expected[270] = np.nan
+    np.testing.assert_allclose(actual.out_of_fold[:, 0], expected, rtol=0.005)
+    deviance = np.nanmean((actual.out_of_fold[:, 0] - Y_TRAIN) ** 2)
+    assert actual.metrics[0].cross_validation.deviance == pytest.approx(deviance, rel=1e-9)
+
+
+def test_path_selects_as_train_does():
+    expected = noiseridge.train(MISTYPED_X, Y_TRAIN, tune="ridge").targets[0].level
+    actual = noiseridge.path(MISTYPED_X, Y_TRAIN, kind="ridge", scaling="standardize")
+    assert actual.best.level == pytest.approx(expected)
+    assert get_ignored_columns(actual) == ["x3"]
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_note_names_each_value_by_its_input_row(convert):
+    x = X_TRAIN.copy()
+    x[:, 0] += 2000
+    x[[30, 41], 2], x[7, 0] = [9999, -999.5], 0
+    (note,) = noiseridge.train(convert(x), Y_TRAIN, holdout=np.arange(300) < 5).notes
+    assert note.columns == ["x1", "x3"]
+    assert '0 in row 8 of "x1", 9999 in row 31 of "x3", -999.5 in row 42 of "x3".' in note.message
+
+
+def list_outliers(x):
+    """Return the row and the column of each outlier, by the definition."""
+    outliers = set()
+    for column, values in enumerate(x.T):
+        distances = np.abs(values - np.median(values))
+        descending = np.sort(distances)[::-1]
+        for count in range(1, max(len(x) // 50, 1) + 1):
+            is_other = distances <= descending[count]
+            if descending[count - 1] > 10 * descending[count] and len(set(values[is_other])) >= 5:
+                outliers |= {(row, column) for row in np.flatnonzero(~is_other)}
+    return outliers
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("row_count", [40, 300, 3000, 60_000])
+def test_search_agrees_with_the_definition(row_count, convert):
+    random = np.random.default_rng(row_count)
+    x = np.exp(random.normal(0, np.linspace(0.1, 2.5, 24), (row_count, 24)))
+    x[:, ::3] *= random.random((row_count, 8)) < np.linspace(0.1, 0.9, 8)
+    x[:, 1], x[:, 4] = x[:, 1] > 1, random.integers(3, size=row_count)
+    for column, count in zip(
+        range(0, 10, 2), [1, 2, 1, row_count // 80, row_count // 30], strict=True
+    ):
+        x[random.choice(row_count, count, replace=False), column] = 1e7
+    rows = Rows(to_feature_matrix(convert(x)), x[:, :1])
+    dataset = SampledDataset.from_dataset(Dataset.from_arrays(rows))
+    design = Design.from_summary(reduce_dataset(dataset).training, "none", intercept=True)
+    actual = find_outliers(dataset, design)
+    assert set(zip(actual.row_indices, actual.feature_indices, strict=True)) == list_outliers(x)
+
+
+def test_outliers_in_many_rows_are_part_of_the_distribution():
+    x = np.random.default_rng(0).normal(size=(40, 30)) + 1000 * np.eye(40, 30)
+    assert not get_ignored_columns(noiseridge.train(x, Y_TRAIN[:40]))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_only_scored_row_of_forward_folds_stays_scored(family):
+    options = {"groups": 1 * (np.arange(300) == 270), "cv": {"method": "forward"}}
+    assert not get_ignored_columns(noiseridge.train(MISTYPED_X, Y_TRAIN, family=family, **options))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -96,13 +169,6 @@ def test_given_levels_select_the_lowest_score(family):
     actual = noiseridge.train(MISTYPED_X, Y_TRAIN, **options)
     assert actual.targets[0].level == actual.levels[np.argmin(actual.targets[0].validation.errors)]
     assert not get_ignored_columns(actual)
-
-
-def test_outlier_that_the_target_follows_is_not_ignored():
-    x = np.random.default_rng(0).normal(size=(200, 3))
-    x[5, 0] = 100
-    y = x.sum(axis=1) + np.random.default_rng(1).normal(size=200)
-    assert not get_ignored_columns(noiseridge.train(x, y))
 
 
 def test_each_target_is_selected_as_it_is_alone():

@@ -44,10 +44,12 @@ class Regularization:
 
 
 class MeanScore(NamedTuple):
-    """Weighted means over some rows. `accuracy` is None unless the target consists of classes."""
+    """Weighted means over some rows. `accuracy` is None unless the target has classes, and
+    `auc` unless it has two."""
 
     deviance: float
     accuracy: float | None = None
+    auc: float | None = None
 
 
 def choose_link(class_count: int, noise: Noise | None) -> MulticlassLink | None:
@@ -128,7 +130,11 @@ def score_baseline(problem: GlmProblem, is_classifier: bool) -> MeanScore:
     family, weights, y = problem.family, problem.regressors.weights, problem.y
     if is_classifier:
         proportions = np.bincount(y.astype(np.intp), weights)
-        return MeanScore(float(-2 * proportions @ np.log(proportions)), float(proportions.max()))
+        deviance, auc = (
+            -2 * proportions @ np.log(proportions),
+            0.5 if len(proportions) == 2 else None,
+        )
+        return MeanScore(float(deviance), float(proportions.max()), auc)
     predictors = np.full(len(y), family.compute_null_predictor(y, weights))
     return MeanScore(float(weights @ family.compute_deviances(predictors, y)), None)
 

@@ -11,6 +11,7 @@ from noiseridge.core.validation.duplicates import estimate_duplicate_fraction
 from noiseridge.core.validation.folds import FoldAssignment, ValidationScores
 from noiseridge.core.validation.linear import LinearTuner, PenaltyFactory, make_zero_penalty
 from noiseridge.core.validation.refits import FoldRows
+from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.operations.schemas.validation import Cv, CvMethod, Validation
 from noiseridge.refusals import InvalidInputError, Note, format_names, quote_text
 from noiseridge.source import Columns, Source
@@ -57,6 +58,8 @@ class FoldPlan:
 
     def reduce_source(self, source: Source) -> Source:
         """Return `source` with a reduction that has one summary for each fold."""
+        if source.dataset is not None:
+            source = replace(source, dataset=SampledDataset.from_dataset(source.dataset))
         if self.assignment is None or self.count_seed is not None:
             return source.ensure_reduction()
         if source.dataset is not None:
@@ -90,7 +93,7 @@ class FoldPlan:
             design,
             make_unit_penalty,
             make_fixed_penalty,
-            source.dataset,
+            source.dataset and SampledDataset.from_dataset(source.dataset),
             fold_summaries,
             is_forward,
             fold_rows,

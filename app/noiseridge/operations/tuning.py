@@ -13,24 +13,26 @@ from pydantic import Field
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.data.scaling import ScaledFeatures
-from noiseridge.core.data.typical_range import MAX_STANDARD_DEVIATIONS
 from noiseridge.core.noise import NOISE_KINDS, NoiseKind
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Vector
+from noiseridge.core.numerics.arrays import Mask, Vector
 from noiseridge.core.training import Regularization
-from noiseridge.core.validation.extrapolation import Extrapolations
 from noiseridge.core.validation.linear import LinearTuner, TuningResult
+from noiseridge.core.validation.outliers import MIN_GAP_RATIO, find_outliers
+from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.core.validation.search import DEFAULT_GRID_SIZE, SelectionRule
 from noiseridge.operations.fold_planning import FoldPlan
 from noiseridge.operations.schemas.noise import Noise, build_uncentered_noise_notes
 from noiseridge.operations.schemas.per_feature import Variance
-from noiseridge.refusals import InvalidInputError, Note, format_names
-from noiseridge.source import Columns, Source
+from noiseridge.operations.schemas.rows import load_training_mask
+from noiseridge.refusals import InvalidInputError, Note, quote_text
+from noiseridge.source import Source
 
 TunableKind = Literal["additive", "multiplicative", "dropout", "ridge"]
 LevelName = Literal["sigma", "rate", "lambda"]
 Levels = Annotated[list[Variance], Field(min_length=1, max_length=10_000, fail_fast=True)]
 
+_MAX_LISTED_OUTLIER_COUNT = 8
 _EXCLUSIVE_MAX_LEVELS = {"rate": 1, "sigma": MAX_MAGNITUDE, "lambda": np.inf}
 
 
@@ -115,6 +117,13 @@ def tune_linear_model(
             source, design, parameter.compute_unit_penalty, fixed.compute_penalty
         )
         result = tuner.select_strengths(parameter.requested_strengths, rule)
+        if parameter.requested_levels is None and tuner.dataset:
+            # The search needs a pass over the rows. Made beforehand, it would read a large file
+            # once more for an outlier that it rarely has.
+            is_scored, outlier_notes = mark_scored_rows(source, tuner.dataset, design, plan)
+            if outlier_notes:
+                tuner, notes = replace(tuner, is_scored=is_scored), notes + outlier_notes
+                result = tuner.select_strengths(None, rule)
         if plan.method and not np.isfinite(result.best_errors).all():
             message = (
                 "No level has a finite score, so the selected one is arbitrary. This occurs if one "
@@ -159,15 +168,35 @@ def build_boundary_notes(strengths: Vector, selected_strengths: Vector) -> list[
     return [Note("best_at_edge", message)]
 
 
-def build_outlier_notes(ignored: Extrapolations | None, columns: Columns) -> list[Note]:
-    """Return a note if the selection of a level `ignored` some rows."""
-    if ignored is None:
-        return []
-    names = [columns.features[index] for index in sorted(ignored.feature_indices)]
-    subject = "1 row is" if ignored.row_count == 1 else f"{ignored.row_count:,} rows are"
+def mark_scored_rows(
+    source: Source, dataset: SampledDataset, scaled: ScaledFeatures, plan: FoldPlan
+) -> tuple[Mask | None, list[Note]]:
+    """Return the mask of the training rows without an outlier, and a note that names the others.
+
+    The mask is None if all rows are to be scored. `dataset` must have been read once.
+    """
+    outliers = find_outliers(dataset, scaled)
+    if outliers is None:
+        return None, []
+    is_scored = np.bincount(outliers.row_indices, minlength=dataset.row_count) == 0
+    if plan.method == "forward" and dataset.group_count and plan.assignment:
+        groups = np.concatenate(list(dataset.map_blocks(lambda block: block.training.groups)))
+        if not plan.assignment.fold_indices[groups[is_scored]].any():
+            return None, []  # Only the first fold would be left, which is never scored.
+    row_numbers = np.flatnonzero(load_training_mask(dataset))[outliers.row_indices] + 1
+    features, listed = source.columns.features, slice(_MAX_LISTED_OUTLIER_COUNT)
+    examples = [
+        f"{value:.10g} in row {number:,} of {quote_text(features[feature])}"
+        for number, (_, feature, value) in zip(
+            row_numbers[listed], zip(*outliers, strict=True), strict=False
+        )
+    ]
+    if unlisted_count := len(row_numbers) - len(examples):
+        examples.append(f"and {unlisted_count:,} more")
     message = (
-        f"{subject} over {MAX_STANDARD_DEVIATIONS} standard deviations from the others in "
-        f"{format_names(names, 4)}, so the level was selected on the other rows. The model and the "
-        "scores include all rows. Correct any value that is a typing error or a missing-value code."
+        f"Some values are over {MIN_GAP_RATIO} times as far from their column's median as the "
+        f"rest: {', '.join(examples)}. Their rows are fitted, but cross-validation does not score "
+        "them. Correct any value that is a typing error or a missing-value code."
     )
-    return [Note("outliers_ignored", message, columns=names)]
+    names = [features[index] for index in np.unique(outliers.feature_indices)]
+    return is_scored, [Note("outliers_ignored", message, columns=names)]

@@ -19,13 +19,15 @@ _LARGE_BLOCK_ELEMENT_COUNT = 2**23  # 64 MiB of float64.
 class Rows:
     """The features `x` (n, p), targets `y` (n, target_count), `weights` (n,) and `groups` (n,).
 
-    `groups` holds each row's index into the sorted group labels.
+    `groups` holds each row's index into the sorted group labels. `indices` holds its index among
+    the training rows, if they come from a SampledDataset.
     """
 
     x: FeatureMatrix
     y: Matrix
     weights: Vector | None = None
     groups: Indices | None = None
+    indices: Indices | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.x, np.ndarray):
@@ -35,9 +37,16 @@ class Rows:
         return len(self.y)
 
     def __getitem__(self, index: slice | Mask | Indices) -> Rows:
-        weights = None if self.weights is None else self.weights[index]
-        groups = None if self.groups is None else self.groups[index]
-        return Rows(self.x[index], self.y[index], weights, groups)
+        fields = (None if field is None else field[index] for field in vars(self).values())
+        return Rows(*fields)  # type: ignore[arg-type]
+
+    def get_weights(self) -> Vector:
+        """Return `weights`, or ones if there are none."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def get_indices(self) -> Indices:
+        assert self.indices is not None
+        return self.indices
 
     @property
     def target(self) -> Vector:
@@ -53,14 +62,9 @@ class Rows:
         """Return the concatenation of one or more `chunks`."""
         if len(chunks) == 1:
             return chunks[0]
-        weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
-        groups = [chunk.groups for chunk in chunks if chunk.groups is not None]
-        return Rows(
-            x=chunks[0].x.append_rows([chunk.x for chunk in chunks[1:]]),
-            y=np.concatenate([chunk.y for chunk in chunks]),
-            weights=np.concatenate(weights) if weights else None,
-            groups=np.concatenate(groups) if groups else None,
-        )
+        xs, *others = zip(*(vars(chunk).values() for chunk in chunks), strict=True)
+        fields = (None if parts[0] is None else np.concatenate(parts) for parts in others)
+        return Rows(xs[0].append_rows(xs[1:]), *fields)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

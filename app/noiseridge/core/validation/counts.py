@@ -31,7 +31,7 @@ class CountSplit:
 
     def split_rows(self, rows: Rows) -> Rows:
         """Return the parts of `rows`, which are all the training rows."""
-        return Rows(rows.x[self.row_indices], self.y, self.weights)
+        return Rows(rows.x[self.row_indices], self.y, self.weights, indices=self.row_indices)
 
     def split_dataset(self, dataset: Dataset) -> Dataset:
         """Return a dataset of the parts, which splits each block of `dataset` on loading."""
@@ -40,8 +40,10 @@ class CountSplit:
             block = load_block()
             offset = block.training_offset
             start, stop = np.searchsorted(self.row_indices, [offset, offset + len(block.training)])
-            x = block.training.x[self.row_indices[start:stop] - offset]
-            parts = Rows(x, self.y[start:stop], self.weights[start:stop])
+            indices = self.row_indices[start:stop]
+            # Each part is a group of its own, by which its fold is looked up.
+            x, groups = block.training.x[indices - offset], np.arange(start, stop)
+            parts = Rows(x, self.y[start:stop], self.weights[start:stop], groups, indices)
             return replace(block, training=parts, training_offset=int(start))
 
         def iter_loaders() -> Iterator[BlockLoader]:

@@ -35,13 +35,14 @@ class ValidationScores:
     @staticmethod
     def from_row_sums(sums: Matrix, row_count: int) -> ValidationScores:
         """Return what `from_folds` would if each row were a fold, given `sum_row_errors` of all."""
-        errors = sums[0] / row_count
+        errors = sums[0] / sums[4]
         squared_deviations = np.maximum(sums[2] - errors * (2 * sums[1] - errors * sums[3]), 0)
-        return ValidationScores(errors, np.sqrt(squared_deviations / row_count / (row_count - 1)))
+        variances = squared_deviations / sums[4] ** 2 * row_count / (row_count - 1)
+        return ValidationScores(errors, np.sqrt(variances))
 
 
 def sum_row_errors(weighted_errors: Matrix, weights: Vector) -> Matrix:
-    """Return the sums over the rows of w e², w² e², w² e⁴ and w², stacked on a new first axis.
+    """Return the sums over the rows of w e², w² e², w² e⁴, w² and w, on a new first axis.
 
     `weighted_errors` is sqrt(w) e, with the rows on its last axis, and is overwritten. The
     `weights` w have mean 1 over the dataset.
@@ -49,12 +50,12 @@ def sum_row_errors(weighted_errors: Matrix, weights: Vector) -> Matrix:
     shape = weighted_errors.shape[:-1]
     np.square(weighted_errors, out=weighted_errors)
     squares = weighted_errors.reshape(math.prod(shape), len(weights))
-    sums = np.empty((4, len(squares)))
+    sums = np.empty((5, len(squares)))
     sums[0] = squares @ np.ones(len(weights))
     sums[1] = squares @ weights
     sums[2] = np.vecdot(squares, squares)
-    sums[3] = weights @ weights
-    return sums.reshape(4, *shape)
+    sums[3], sums[4] = weights @ weights, weights.sum()
+    return sums.reshape(5, *shape)
 
 
 @dataclass(frozen=True)

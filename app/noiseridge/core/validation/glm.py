@@ -1,8 +1,9 @@
 """Cross-validation by refitting each fold, for the models that have no closed form."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,34 +11,34 @@ import numpy as np
 
 from noiseridge.core import training
 from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.scaling import ScalingRule
 from noiseridge.core.glm.families import Family
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.model import LinearModel
-from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel
 from noiseridge.core.training import MeanScore, Regularization
-from noiseridge.core.validation.extrapolation import Extrapolations, find_extrapolations
 from noiseridge.core.validation.folds import FoldAssignment, ValidationScores
 from noiseridge.core.validation.glm_path import PathFitter
+from noiseridge.core.validation.out_of_fold import OutOfFold
 
-_EMPTY_SCORE = MeanScore(0.0, 0.0)
 _FAILED_SCORE = MeanScore(math.nan, math.nan)
+
+# This maps a fold's scored rows to their predicted means, with a column for each class if any.
+type _FoldPredictor = Callable[[FeatureMatrix], Matrix]
 
 
 class CrossValidationScore(NamedTuple):
-    """The out-of-fold score of one regularization. It is NaN if a fit did not converge."""
+    """The out-of-fold score of one regularization. It is NaN if a fit did not converge.
+
+    `predictors` has an entry for each scored fold, which is None if nothing was kept of its fit.
+    """
 
     deviance: float
     standard_error: float
     accuracy: float | None
-
-
-class RowSetPair[Value](NamedTuple):
-    """A value for all validation rows, and one for those that are not ignored as extrapolations."""
-
-    all_rows: Value
-    typical_rows: Value
+    predictors: Sequence[_FoldPredictor | None]
 
 
 class _FoldScores(NamedTuple):
@@ -52,10 +53,11 @@ class _FoldScores(NamedTuple):
     weight: float
     unknown_weight: float
     unknown_deviance: float
+    predictors: list[_FoldPredictor | None]
 
 
 class _WarmStart(NamedTuple):
-    """The parameters of each fit of a fold's model, and its deviance on the typical rows."""
+    """The parameters of each fit of a fold's model, and its validation deviance."""
 
     deviance: float
     solutions: list[Matrix]
@@ -69,7 +71,8 @@ class GlmCrossValidator:
     the minimum. There is one with noise and one without, whose shapes can differ. If they do
     not, the first approximate fit starts from the best noiseless one.
 
-    Unless `may_ignore_extrapolations` is true, all rows count as typical.
+    All rows are fitted. `is_scored` marks those that are scored, by their `indices`, unless it is
+    None. `predict_out_of_fold` needs `keeps_predictors`.
     """
 
     rows: Rows
@@ -78,125 +81,125 @@ class GlmCrossValidator:
     scaling: ScalingRule
     intercept: bool
     folds: FoldAssignment
-    may_ignore_extrapolations: bool
+    is_scored: Mask | None
+    keeps_predictors: bool
     _warm_starts: dict[tuple[int, bool], _WarmStart] = field(default_factory=dict)
-    _fold_extrapolations: dict[int, tuple[Mask, Extrapolations]] = field(default_factory=dict)
-
-    @property
-    def extrapolations(self) -> Extrapolations:
-        """The total over the folds, which is known once a path has been scored."""
-        return Extrapolations.from_parts(part for _, part in self._fold_extrapolations.values())
 
     def score_path(
         self, path: Sequence[Regularization], is_approximate: bool = False
-    ) -> list[RowSetPair[CrossValidationScore]]:
+    ) -> list[CrossValidationScore]:
         """Return the scores of each regularization in `path`, which descends in strength.
 
         With `is_approximate`, the fits treat each noisy linear predictor as normal.
         """
-        fold_scores = list(
-            map_in_parallel(
-                lambda fold_index: self._score_fold(fold_index, path, is_approximate),
-                self.folds.scored_folds,
-            )
+        fold_scores = map_in_parallel(
+            lambda fold_index: self._score_fold(fold_index, path, is_approximate),
+            self._fold_masks,
         )
-        scores = typical_scores = self._average_folds([pair.all_rows for pair in fold_scores])
-        typical_folds = [pair.typical_rows for pair in fold_scores]
-        has_typical_rows = any(fold.weight for fold in typical_folds)
-        if has_typical_rows and self.extrapolations.can_be_ignored(len(self.rows)):
-            typical_scores = self._average_folds(typical_folds)
-        return list(map(RowSetPair, scores, typical_scores, strict=True))
-
-    def _average_folds(self, fold_scores: Sequence[_FoldScores]) -> list[CrossValidationScore]:
-        deviances, accuracies, weights, unknown_weights, unknown_deviances = map(
-            np.array, zip(*fold_scores, strict=True)
-        )
+        *columns, predictors = zip(*fold_scores, strict=True)
+        deviances, accuracies, weights, unknown_weights, unknown_deviances = map(np.array, columns)
         total_weight = weights.sum() + unknown_weights.sum()
         mean_deviances = (weights @ deviances + unknown_weights @ unknown_deviances) / total_weight
         mean_accuracies = weights @ accuracies / total_weight
         # Unknown classes add the same amount at every level, so they are no noise in a comparison.
         known = ValidationScores.from_folds(deviances[weights > 0], weights[weights > 0])
+        scores = (
+            mean_deviances,
+            known.standard_errors,
+            mean_accuracies,
+            zip(*predictors, strict=True),
+        )
         return [
-            CrossValidationScore(deviance, standard_error, accuracy if self.class_count else None)
-            for deviance, standard_error, accuracy in zip(
-                mean_deviances, known.standard_errors, mean_accuracies, strict=True
-            )
+            CrossValidationScore(deviance, error, accuracy if self.class_count else None, folds)
+            for deviance, error, accuracy, folds in zip(*scores, strict=True)
         ]
+
+    def predict_out_of_fold(self, score: CrossValidationScore) -> OutOfFold | None:
+        """Return the predictions of the fits that gave `score`, or None if none were kept."""
+        chunks = []
+        for mask, predict_means in zip(self._fold_masks.values(), score.predictors, strict=True):
+            if predict_means is None:
+                return None
+            rows = self.rows[np.flatnonzero(mask)]
+            means, observed = predict_means(rows.x), rows.y
+            if self.class_count:
+                fitted = np.arange(self.class_count)[int(self.class_count == 2) :]
+                means, observed = means[:, fitted], (rows.y == fitted).astype(float)
+            chunks.append(OutOfFold(rows.get_indices(), means, observed, rows.get_weights()))
+        return OutOfFold.from_chunks(chunks)
+
+    @cached_property
+    def _row_folds(self) -> Indices:
+        groups, fold_indices = self.rows.groups, self.folds.fold_indices
+        return fold_indices if groups is None else fold_indices[groups]
+
+    @cached_property
+    def _fold_masks(self) -> dict[int, Mask]:
+        """The scored rows of each fold that has any."""
+        is_scored = True if self.is_scored is None else self.is_scored[self.rows.indices]
+        masks = ((fold, (self._row_folds == fold) & is_scored) for fold in self.folds.scored_folds)
+        return {fold: mask for fold, mask in masks if mask.any()}
 
     def _score_fold(
         self, fold_index: int, path: Sequence[Regularization], is_approximate: bool
-    ) -> RowSetPair[_FoldScores]:
-        problem, validation_rows, unknown_weight = self._split_rows(fold_index)
-        typical_rows = self._select_typical_rows(fold_index, problem, validation_rows)
-        row_sets = RowSetPair(validation_rows, typical_rows)
-        if not len(validation_rows):
-            pairs = [RowSetPair(_EMPTY_SCORE, _EMPTY_SCORE)] * len(path)
-        elif problem.family.has_single_outcome(problem.y):
-            model = _fit_single_outcome(problem, validation_rows.target)
-            pairs = [self._score_model(model, problem, row_sets)] * len(path)
-        else:
-            pairs = []
-            for _, segment in groupby(path, lambda regularization: regularization.noise is None):
-                pairs += self._score_segment(
-                    fold_index, problem, row_sets, list(segment), is_approximate
-                )
-
-        def collect_fold_scores(rows: Rows, scores: Sequence[MeanScore]) -> _FoldScores:
-            return _FoldScores(
-                deviances=np.array([score.deviance for score in scores]),
-                accuracies=np.array([score.accuracy or 0 for score in scores]),
-                weight=_sum_weights(rows),
-                unknown_weight=unknown_weight,
-                unknown_deviance=training.compute_unknown_class_deviance(len(problem.y)),
-            )
-
-        return RowSetPair(
-            collect_fold_scores(validation_rows, [pair.all_rows for pair in pairs]),
-            collect_fold_scores(typical_rows, [pair.typical_rows for pair in pairs]),
+    ) -> _FoldScores:
+        """Return one fold's scores. The classes of its training rows are renumbered from 0."""
+        rows, row_folds = self.rows, self._row_folds
+        is_training = row_folds < fold_index if self.folds.forward else row_folds != fold_index
+        known_classes = (
+            np.unique(rows.target[is_training]).astype(int) if self.class_count else None
         )
-
-    def _select_typical_rows(self, fold_index: int, problem: GlmProblem, rows: Rows) -> Rows:
-        """Return a fold's validation `rows` without extrapolations, or `rows` if it has none."""
-        if not self.may_ignore_extrapolations:
-            return rows
-        if fold_index not in self._fold_extrapolations:
-            self._fold_extrapolations[fold_index] = find_extrapolations(problem.scaled, rows.x)
-        is_extrapolation, _ = self._fold_extrapolations[fold_index]
-        return rows[np.flatnonzero(~is_extrapolation)] if is_extrapolation.any() else rows
-
-    def _split_rows(self, fold_index: int) -> tuple[GlmProblem, Rows, float]:
-        """Return a fold's training problem, its validation rows, and the weight of those omitted.
-
-        A row is omitted if no training row has its class. The other classes are renumbered.
-        """
-        rows, folds = self.rows, self.folds
-        row_folds = folds.fold_indices if rows.groups is None else folds.fold_indices[rows.groups]
-        is_training = row_folds < fold_index if folds.forward else row_folds != fold_index
         is_known = np.ones(len(rows), bool)
-        if self.class_count:
-            known_classes = np.unique(rows.target[is_training])
+        if known_classes is not None:
             is_known = np.isin(rows.target, known_classes)
             rows = replace(rows, y=np.searchsorted(known_classes, rows.y).astype(float))
-        training_rows, validation_rows, unknown_rows = (
-            rows[np.flatnonzero(mask)]
-            for mask in (
-                is_training,
-                (row_folds == fold_index) & is_known,
-                (row_folds == fold_index) & ~is_known,
-            )
+        problem = GlmProblem.from_rows(
+            rows[np.flatnonzero(is_training)], self.family, self.scaling, self.intercept
         )
-        problem = GlmProblem.from_rows(training_rows, self.family, self.scaling, self.intercept)
-        return problem, validation_rows, _sum_weights(unknown_rows)
+        scored = rows[indices := np.flatnonzero(self._fold_masks[fold_index])]
+        is_known = is_known[indices]
+        validation = scored if is_known.all() else scored[np.flatnonzero(is_known)]
 
-    def _score_segment(
+        def evaluate_model(model: LinearModel | None) -> tuple[MeanScore, _FoldPredictor | None]:
+            if model is None:
+                return _FAILED_SCORE, None
+            score, predictor = MeanScore(0.0), None
+            if len(validation):
+                score = training.score_model(
+                    model, validation, self.class_count > 0, len(problem.y)
+                )
+            if self.keeps_predictors:
+                predictor = _make_predictor(model, scored.x, known_classes, self.class_count)
+            return score, predictor
+
+        if problem.family.has_single_outcome(problem.y):
+            results = [evaluate_model(_fit_single_outcome(problem, validation.target))] * len(path)
+        else:
+            # The deviance of these rows tells the solver when to stop.
+            results, monitored = [], validation or rows[np.flatnonzero(is_training)]
+            for _, segment in groupby(path, lambda regularization: regularization.noise is None):
+                results += self._score_segment(
+                    fold_index, problem, monitored, list(segment), is_approximate, evaluate_model
+                )
+        return _FoldScores(
+            deviances=np.array([score.deviance for score, _ in results]),
+            accuracies=np.array([score.accuracy or 0 for score, _ in results]),
+            weight=validation.get_weights().sum(),
+            unknown_weight=scored.get_weights()[~is_known].sum(),
+            unknown_deviance=training.compute_unknown_class_deviance(len(problem.y)),
+            predictors=[predictor for _, predictor in results],
+        )
+
+    def _score_segment[Extra](
         self,
         fold_index: int,
         problem: GlmProblem,
-        row_sets: RowSetPair[Rows],
+        validation: Rows,
         path: Sequence[Regularization],
         is_approximate: bool,
-    ) -> list[RowSetPair[MeanScore]]:
-        """Return one fold's scores along a `path` that has noise everywhere or nowhere."""
+        evaluate_model: Callable[[LinearModel | None], tuple[MeanScore, Extra]],
+    ) -> Iterator[tuple[MeanScore, Extra]]:
+        """Yield one fold's evaluations along a `path` that has noise everywhere or nowhere."""
         link = training.choose_link(self.class_count, path[0].noise)
         key = fold_index, path[0].noise is None
         warm_start = initial = self._warm_starts.get(key)
@@ -208,41 +211,42 @@ class GlmCrossValidator:
                 problem,
                 link,
                 fit_index,
-                row_sets.all_rows,
+                validation,
                 is_approximate,
                 start=initial.solutions[fit_index] if initial else None,
             )
             for fit_index in range(training.count_fits(problem, link))
         ]
-        scores = []
         for regularization in path:
             results = [fitter.fit_next(regularization) for fitter in fitters]
             solutions = [solution for solution in results if solution is not None]
-            if len(solutions) < len(results):
-                scores.append(RowSetPair(_FAILED_SCORE, _FAILED_SCORE))
-                continue
-            model = training.build_model(problem, link, solutions)
-            scores.append(self._score_model(model, problem, row_sets))
-            deviance = scores[-1].typical_rows.deviance
-            if warm_start is None or deviance < warm_start.deviance:
-                warm_start = self._warm_starts[key] = _WarmStart(deviance, solutions)
-        return scores
-
-    def _score_model(
-        self, model: LinearModel, problem: GlmProblem, row_sets: RowSetPair[Rows]
-    ) -> RowSetPair[MeanScore]:
-        def score_rows(rows: Rows) -> MeanScore:
-            if not len(rows):
-                return _EMPTY_SCORE
-            return training.score_model(model, rows, self.class_count > 0, len(problem.y))
-
-        all_rows, typical_rows = row_sets
-        score = score_rows(all_rows)
-        return RowSetPair(score, score if typical_rows is all_rows else score_rows(typical_rows))
+            is_converged = len(solutions) == len(results)
+            model = training.build_model(problem, link, solutions) if is_converged else None
+            score, extra = evaluate_model(model)
+            if model and (warm_start is None or score.deviance < warm_start.deviance):
+                warm_start = self._warm_starts[key] = _WarmStart(score.deviance, solutions)
+            yield score, extra
 
 
-def _sum_weights(rows: Rows) -> float:
-    return float(len(rows) if rows.weights is None else rows.weights.sum())
+def _make_predictor(
+    model: LinearModel, scored_x: FeatureMatrix, known_classes: Indices | None, class_count: int
+) -> _FoldPredictor:
+    """Return a predictor that keeps `model` or its means for `scored_x`, whichever is smaller."""
+
+    def predict_means(x: FeatureMatrix) -> Matrix:
+        predictors = model.compute_predictors(x)
+        if known_classes is None:
+            with np.errstate(over="ignore"):
+                return model.compute_means(predictors)
+        log_probabilities = model.compute_log_probabilities(predictors)
+        means = np.zeros((len(predictors), class_count))
+        means[:, known_classes] = np.exp(log_probabilities[:, : len(known_classes)])
+        return means
+
+    if scored_x.shape[1] <= scored_x.shape[0]:
+        return predict_means
+    means = predict_means(scored_x)
+    return lambda _: means
 
 
 def _fit_single_outcome(problem: GlmProblem, validation_y: Vector) -> LinearModel:

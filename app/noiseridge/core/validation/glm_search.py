@@ -1,8 +1,7 @@
 """The search for the ridge lambda and the noise strength of an iterative fit.
 
 A default grid is geometric. It starts with a range that usually contains the minimum, and extends
-until the minimum is interior or the score stops changing. It follows the typical rows' scores, so
-that an extrapolation cannot stop it short of their minimum.
+until the minimum is interior or the score stops changing.
 """
 
 from collections import defaultdict
@@ -17,9 +16,8 @@ from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.noise import Dropout, Noise, NoiseKind
 from noiseridge.core.numerics.arrays import Vector
 from noiseridge.core.training import Regularization, score_baseline
-from noiseridge.core.validation.extrapolation import Extrapolations, is_selection_distorted
 from noiseridge.core.validation.folds import ValidationScores
-from noiseridge.core.validation.glm import CrossValidationScore, GlmCrossValidator, RowSetPair
+from noiseridge.core.validation.glm import CrossValidationScore, GlmCrossValidator
 from noiseridge.core.validation.glm_grids import GeometricGrid, create_noise_grid, create_ridge_grid
 from noiseridge.core.validation.search import SelectionRule, select_strength_indices
 
@@ -38,11 +36,10 @@ _MIN_APPROXIMATED_TERM_COUNT = 32
 
 
 class Candidate(NamedTuple):
-    """A regularization and its scores, which may come from the normal approximation of dropout."""
+    """A regularization and its score, which may come from the normal approximation of dropout."""
 
     regularization: Regularization
     score: CrossValidationScore
-    typical_score: CrossValidationScore
     is_approximate: bool
 
 
@@ -50,7 +47,7 @@ type _CandidateScorer = Callable[[Sequence[float]], list[Candidate]]
 
 
 def collect_scores(candidates: Sequence[Candidate]) -> ValidationScores:
-    """Return the scores of `candidates` on all rows, with shape (candidate_count, 1)."""
+    """Return the scores of `candidates`, with shape (candidate_count, 1)."""
     return ValidationScores(
         errors=np.array([[candidate.score.deviance] for candidate in candidates]),
         standard_errors=np.array([[candidate.score.standard_error] for candidate in candidates]),
@@ -61,26 +58,12 @@ def collect_strengths(candidates: Sequence[Candidate]) -> Vector:
     return np.array([candidate.regularization.strength for candidate in candidates])
 
 
-def _select_by_all_rows(candidates: Sequence[Candidate], rule: SelectionRule) -> int:
-    strengths, scores = collect_strengths(candidates), collect_scores(candidates)
-    return int(select_strength_indices(strengths, scores, rule)[0])
-
-
-def _select_by_typical_rows(candidates: Sequence[Candidate], rule: SelectionRule = "best") -> int:
-    return _select_by_all_rows([c._replace(score=c.typical_score) for c in candidates], rule)
-
-
-def _select_index(candidates: Sequence[Candidate], rule: SelectionRule) -> int:
-    """Return the index that all rows select, unless that costs the typical rows too much."""
-    index = _select_by_all_rows(candidates, rule)
-    typical_index = _select_by_typical_rows(candidates, rule)
-    errors = np.array([candidate.typical_score.deviance for candidate in candidates])
-    (is_distorted,) = is_selection_distorted(errors[[index]], errors[[typical_index]])
-    return typical_index if is_distorted else index
-
-
-def _find_best(candidates: Sequence[Candidate]) -> Candidate:
-    return candidates[_select_by_typical_rows(candidates)]
+def select_candidate(candidates: Sequence[Candidate], rule: SelectionRule = "best") -> Candidate:
+    """Return the one of `candidates` that `rule` selects."""
+    (index,) = select_strength_indices(
+        collect_strengths(candidates), collect_scores(candidates), rule
+    )
+    return candidates[int(index)]
 
 
 @dataclass
@@ -88,23 +71,14 @@ class GlmTuner:
     """The searches for one target. `problem` has all of the rows that `validator` splits.
 
     A search returns a candidate for each of `strengths`, or for its default grid if that is None.
-    `ignored` is None until a selection has had to ignore the extrapolations.
     """
 
     problem: GlmProblem
     validator: GlmCrossValidator
     rule: SelectionRule
-    ignored: Extrapolations | None = None
-    _scores: dict[tuple[float, float, bool, bool], RowSetPair[CrossValidationScore]] = field(
+    _scores: dict[tuple[float, float, bool, bool], CrossValidationScore] = field(
         default_factory=dict
     )
-
-    def select_candidate_index(self, candidates: Sequence[Candidate], rule: SelectionRule) -> int:
-        """Return the index that `rule` selects, and set `ignored` if all rows select another."""
-        index = _select_index(candidates, rule)
-        if index != _select_by_all_rows(candidates, rule):
-            self.ignored = self.validator.extrapolations
-        return index
 
     def score_candidates(
         self, regularizations: Sequence[Regularization], is_approximate: bool = False
@@ -115,7 +89,7 @@ class GlmTuner:
         if new_keys := sorted(by_key.keys() - self._scores.keys(), reverse=True):
             scores = self.validator.score_path([by_key[key] for key in new_keys], is_approximate)
             self._scores.update(zip(new_keys, scores, strict=True))
-        return [Candidate(by_key[key], *self._scores[key], is_approximate) for key in keys]
+        return [Candidate(by_key[key], self._scores[key], is_approximate) for key in keys]
 
     def search_ridge(
         self, noise: Noise | None, fixed_ridge: float, strengths: Sequence[float] | None
@@ -152,8 +126,7 @@ class GlmTuner:
         The default grid starts with the strength 0. It may be screened by the normal approximation
         of dropout, but the candidate that `rule` selects always has its exact score.
         """
-        ridge_path = self.search_ridge(None, 0.0, None)
-        best = ridge_path[self.select_candidate_index(ridge_path, "best")]
+        best = select_candidate(self.search_ridge(None, 0.0, None))
         noiseless = best._replace(regularization=replace(best.regularization, strength=0.0))
         is_approximate = is_default_grid and self._should_approximate(kind)
 
@@ -168,24 +141,27 @@ class GlmTuner:
             full_path = score_path(positive, 1)
             if is_default_grid:
                 # A weaker ridge cannot help where the noise is too weak, or far too strong.
-                max_deviance = _MAX_RECOVERABLE_RATIO * noiseless.typical_score.deviance
+                max_deviance = _MAX_RECOVERABLE_RATIO * noiseless.score.deviance
+                min_strength = select_candidate(full_path).regularization.strength
                 positive = [
                     candidate.regularization.strength
-                    for candidate in full_path[_select_by_typical_rows(full_path) :]
-                    if not candidate.typical_score.deviance > max_deviance
+                    for candidate in full_path
+                    if candidate.regularization.strength >= min_strength
+                    and not candidate.score.deviance > max_deviance
                 ]
             by_strength = defaultdict(list, {0.0: [noiseless]})
             for candidate in score_path(positive, _REDUCED_RIDGE_FRACTION) + full_path:
                 by_strength[candidate.regularization.strength].append(candidate)
-            return [_find_best(by_strength[strength]) for strength in strengths]
+            return [select_candidate(by_strength[strength]) for strength in strengths]
 
         if strengths is not None:
             candidates = score_strengths(strengths)
         else:
             grid = create_noise_grid(self.problem, kind)
             candidates = [noiseless, *self._search_grid(score_strengths, grid, noiseless)]
-        while candidates[index := _select_index(candidates, self.rule)].is_approximate:
-            (candidates[index],) = self.score_candidates([candidates[index].regularization])
+        while (selected := select_candidate(candidates, self.rule)).is_approximate:
+            (exact,) = self.score_candidates([selected.regularization])
+            candidates = [exact if candidate is selected else candidate for candidate in candidates]
         return candidates
 
     def _search_grid(
@@ -200,13 +176,12 @@ class GlmTuner:
         """
         for _ in range(_MAX_EXTENSION_COUNT):
             candidates = score_strengths(grid.strengths)
-            best = _find_best([noiseless, *candidates] if noiseless else candidates)
-            selected = candidates[_select_by_typical_rows(candidates, self.rule)]
+            best = select_candidate([noiseless, *candidates] if noiseless else candidates)
+            selected = select_candidate(candidates, self.rule)
             weakest, strongest = candidates[0], candidates[-1]
             may_be_on_plateau = (
                 weakest.regularization.strength > grid.plateau_strength
-                and weakest.typical_score.deviance
-                <= _MAX_PLATEAU_RATIO * best.typical_score.deviance
+                and weakest.score.deviance <= _MAX_PLATEAU_RATIO * best.score.deviance
             )
             if may_be_on_plateau or (
                 best is weakest and self._has_score_changed(weakest, candidates[1])
@@ -219,14 +194,11 @@ class GlmTuner:
         return candidates
 
     def _has_score_changed(self, outer: Candidate, inner: Candidate) -> bool:
-        scale = outer.typical_score.deviance
+        scale = outer.score.deviance
         if self.validator.class_count:
             # The deviance of separable classes tends to zero by a constant factor for each level.
             scale = score_baseline(self.problem, is_classifier=True).deviance
-        return (
-            abs(outer.typical_score.deviance - inner.typical_score.deviance)
-            > _MIN_RELATIVE_CHANGE * scale
-        )
+        return abs(outer.score.deviance - inner.score.deviance) > _MIN_RELATIVE_CHANGE * scale
 
     def _build_noise_path(
         self, kind: type[NoiseKind], strengths: Sequence[float], ridge: float

@@ -5,16 +5,16 @@ U, and r and h are its residual and its leverage at strength 0. Unlike the usual
 no cancellation when the fit nearly interpolates.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.data.dataset import Rows
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.numerics.accurate_svd import MAX_REFINABLE_CONDITION
-from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import (
     CACHE_ELEMENT_COUNT,
     MAX_GRAM_CONDITION,
@@ -23,15 +23,18 @@ from noiseridge.core.numerics.linalg import (
 )
 from noiseridge.core.numerics.parallel import split_range
 from noiseridge.core.validation.components import Components
-from noiseridge.core.validation.extrapolation import Extrapolations
+from noiseridge.core.validation.dominant_rows import DominantRowRefitter
 from noiseridge.core.validation.folds import ValidationScores, sum_row_errors
-from noiseridge.core.validation.outliers import OutlierScorer
+from noiseridge.core.validation.out_of_fold import OutOfFold
+from noiseridge.core.validation.refits import FoldFit
+from noiseridge.core.validation.sample import SampledDataset
+from noiseridge.core.validation.search import ALL_TARGETS
 
 # Below this value, 1 - h has too few correct digits if it is computed by subtraction.
 _MIN_ONE_MINUS_LEVERAGE = 1e-5
 # At strength 0 an interpolated row gives 0 / 0. This multiple of the smallest half-shrinkage
 # strength gives the limit instead.
-_MIN_RELATIVE_STRENGTH = 1e-30
+MIN_RELATIVE_STRENGTH = 1e-30
 # This bounds the rounding error of sqrt(1 - h) for well-conditioned data.
 _LEVERAGE_ROUNDING_ERROR = 3e-14
 # The error that eigenvectors add for each unit of their condition number, relative to that bound.
@@ -47,18 +50,26 @@ class _RowTerms:
         residuals: The residuals at strength 0, with shape (target_count, row_count).
         one_minus_leverage: 1 - h, divided by the row's weight.
         weights: The row weights, which have mean 1 over the dataset.
+        y: The targets, with the shape of `residuals`.
+        indices: The index of each row among the training rows.
+        is_scored: Whether the formula scores the row. It does not score an outlier or a refit.
     """
 
     u: Matrix
     residuals: Matrix
     one_minus_leverage: Vector
     weights: Vector
+    y: Matrix
+    indices: Indices
+    is_scored: Mask
 
     def has_high_leverage(self) -> Mask:
         return self.one_minus_leverage * self.weights < _MIN_ONE_MINUS_LEVERAGE
 
     def select_rows(self, mask: Mask) -> _RowTerms:
-        return _RowTerms(*(field[..., mask] for field in vars(self).values()))
+        return (
+            self if mask.all() else _RowTerms(*(array[..., mask] for array in vars(self).values()))
+        )
 
     @staticmethod
     def from_chunks(chunks: Sequence[_RowTerms]) -> _RowTerms:
@@ -67,78 +78,108 @@ class _RowTerms:
 
 
 @dataclass
-class _PartialScore:
-    """The `sum_row_errors` of some rows, and the rows that it omits.
-
-    `outliers` need a refit. `deferred` has the high-leverage rows, whose terms need refinement.
-    """
-
-    sums: Matrix
-    outliers: list[Rows]
-    deferred: list[tuple[_RowTerms, Rows]]
-
-    def add_score(self, other: _PartialScore) -> _PartialScore:
-        self.sums += other.sums
-        self.outliers += other.outliers
-        self.deferred += other.deferred
-        return self
-
-
-@dataclass(frozen=True)
 class LeaveOneOutScorer:
     """A scorer that computes the leave-one-out mean squared error of `path` on `dataset`.
 
     With `drop_intercept`, each refit's intercept is omitted from its prediction. That equals
     refitting centered features without an intercept, since the coefficients are the same.
-    `outlier_scorer` is None if the scaling does not depend on the rows.
+    `refitter` is None if the scaling does not depend on the rows. Only the rows that `is_scored`
+    marks are scored, unless it is None.
     """
 
     path: RegularizationPath
-    dataset: Dataset
-    drop_intercept: bool = False
-    outlier_scorer: OutlierScorer | None = None
+    dataset: SampledDataset
+    drop_intercept: bool
+    refitter: DominantRowRefitter | None
+    is_scored: Mask | None
+    _refits: list[tuple[FoldFit, Rows]] = field(default_factory=list)
+    _sampled_terms: list[_RowTerms] = field(default_factory=list)
 
     def __call__(self, strengths: Vector, targets: slice) -> ValidationScores:
-        path, design = self.path, self.path.design
-        min_strength = _MIN_RELATIVE_STRENGTH * path.half_shrinkage_strengths[0]
-        complements = path.compute_shrinkage_complement(np.maximum(strengths, min_strength))
+        design, complements = self.path.design, self._compute_complements(strengths)
+        # The sample's terms spare `predict_out_of_fold` another pass over the rows.
+        is_sampling = targets == ALL_TARGETS and not self._sampled_terms
 
-        def score_terms(terms: _RowTerms, rows: Rows) -> _PartialScore:
-            outliers = []
-            if self.outlier_scorer and (mask := self.outlier_scorer.find_outliers(rows)).any():
-                outliers.append(rows[mask].to_dense())
-                terms, rows = terms.select_rows(~mask), rows[~mask]
-            return _PartialScore(self._sum_errors(terms, rows, complements, targets), outliers, [])
+        def score_terms(terms: _RowTerms) -> tuple[Matrix, _RowTerms | None]:
+            sample = (
+                terms.select_rows(self.dataset.is_sampled(terms.indices)) if is_sampling else None
+            )
+            return self._sum_errors(terms, complements, targets), sample
 
-        def score_chunk(rows: Rows, u: Matrix) -> _PartialScore:
-            terms = self._compute_terms(rows, u, targets)
-            deferred = []
+        sums: Matrix = np.zeros(())
+        with np.errstate(all="ignore"):
+            for chunk_sums, sample in self._map_terms(score_terms, targets):
+                sums = sums + chunk_sums
+                self._sampled_terms += [sample] if sample and len(sample.indices) else []
+            for fit, rows in self._refits:
+                weights = design.normalize_weights(rows)
+                errors = np.concatenate(list(fit.iter_residuals(strengths, targets)), axis=1)
+                sums += sum_row_errors(np.moveaxis(errors, 0, -1) * np.sqrt(weights), weights)
+            row_count = design.row_count if self.is_scored is None else int(self.is_scored.sum())
+            return ValidationScores.from_row_sums(sums, row_count)
+
+    def predict_out_of_fold(self, strengths: Vector, sample: Rows | None) -> OutOfFold:
+        """Return the predictions at each target's strength, for all scored rows or the `sample`."""
+        complements = self._compute_complements(strengths)
+        removed_projections = complements * self._components.projections
+
+        def predict_terms(terms: _RowTerms) -> OutOfFold:
+            errors = terms.residuals + removed_projections.T @ terms.u
+            errors /= (terms.one_minus_leverage + complements.T @ terms.u**2) * terms.weights
+            predictions = terms.y - errors - self._compute_dropped_intercepts(terms, ALL_TARGETS)
+            return OutOfFold(terms.indices, predictions.T, terms.y.T, terms.weights)
+
+        with np.errstate(all="ignore"):
+            if sample and self._sampled_terms:
+                chunks = [predict_terms(_RowTerms.from_chunks(self._sampled_terms))]
+            else:
+                chunks = list(self._map_terms(predict_terms, ALL_TARGETS))
+        for fit, rows in self._refits:
+            weights = self.path.design.normalize_weights(rows)
+            chunks.append(fit.predict_rows(rows, strengths)._replace(weights=weights))
+        return OutOfFold.from_chunks(chunks)
+
+    def _map_terms[Result](
+        self, function: Callable[[_RowTerms], Result], targets: slice
+    ) -> Iterator[Result]:
+        """Yield `function` of the terms of all scored rows in chunks, and compute the refits."""
+        path, refitter = self.path, self.refitter
+
+        def map_chunk(rows: Rows, u: Matrix) -> tuple[Result, list[_RowTerms], list[Rows]]:
+            terms, deferred, dominant = self._compute_terms(rows, u, targets), [], []
+            # A row with half of a feature's sum of squares has at least that leverage in the data.
+            can_dominate = (
+                path.ridge_row_count or (terms.one_minus_leverage * terms.weights < 0.5).any()
+            )
+            if refitter and can_dominate and (mask := refitter.find_dominant_rows(rows)).any():
+                dominant.append(rows[mask].to_dense())
+                terms.is_scored[mask] = False
             if not path.residual_df:  # The fit at strength 0 interpolates every row.
                 terms.one_minus_leverage[:] = 0
                 terms.residuals[:] = 0
             elif (is_high := terms.has_high_leverage()).any():
-                deferred.append((terms.select_rows(is_high), rows[is_high]))
-                terms, rows = terms.select_rows(~is_high), rows[~is_high]
-            return replace(score_terms(terms, rows), deferred=deferred)
+                deferred.append(terms.select_rows(is_high))
+                terms = terms.select_rows(~is_high)
+            return function(terms.select_rows(terms.is_scored)), deferred, dominant
 
-        with np.errstate(all="ignore"):
-            chunk_scores = self._components.map_rows(self.dataset, score_chunk)
-            score = reduce(_PartialScore.add_score, chunk_scores)
-            if score.deferred:
-                term_chunks, row_chunks = zip(*score.deferred, strict=True)
-                terms = self._refine_terms(_RowTerms.from_chunks(term_chunks), targets)
-                score.add_score(score_terms(terms, Rows.from_chunks(row_chunks)))
-            if self.outlier_scorer and score.outliers:
-                outliers = Rows.from_chunks(score.outliers)
-                score.sums += self.outlier_scorer.sum_errors(outliers, strengths, targets)
-            return ValidationScores.from_row_sums(score.sums, design.row_count)
+        all_deferred, all_dominant = [], []
+        for result, deferred, dominant in self._components.map_rows(self.dataset, map_chunk):
+            all_deferred += deferred
+            all_dominant += dominant
+            yield result
+        if all_deferred:
+            terms = self._refine_terms(_RowTerms.from_chunks(all_deferred), targets)
+            yield function(terms.select_rows(terms.is_scored))
+        if refitter and all_dominant and not self._refits:
+            rows = Rows.from_chunks(all_dominant)
+            self._refits = refitter.refit_rows(rows, self._mark_scored_rows(rows))
 
-    def omit_extrapolations(self) -> tuple[LeaveOneOutScorer, Extrapolations]:
-        """Return a scorer of the rows that were no extrapolations in an earlier call."""
-        if self.outlier_scorer is None:
-            return self, Extrapolations()
-        outlier_scorer, extrapolations = self.outlier_scorer.omit_extrapolations()
-        return replace(self, outlier_scorer=outlier_scorer), extrapolations
+    def _mark_scored_rows(self, rows: Rows) -> Mask:
+        return np.ones(len(rows), bool) if self.is_scored is None else self.is_scored[rows.indices]
+
+    def _compute_complements(self, strengths: Vector) -> Matrix:
+        min_strength = MIN_RELATIVE_STRENGTH * self.path.half_shrinkage_strengths[0]
+        return self.path.compute_shrinkage_complement(np.maximum(strengths, min_strength))
 
     @cached_property
     def _components(self) -> Components:
@@ -156,12 +197,11 @@ class LeaveOneOutScorer:
         y = design.center_targets(rows)[:, targets].T
         residuals = y - components.projections[:, targets].T @ u
         one_minus_leverage = 1 / weights - self._intercept_leverage - np.einsum("ij,ij->j", u, u)
-        return _RowTerms(u, residuals, one_minus_leverage, weights)
+        row_fields = rows.y[:, targets].T, rows.get_indices(), self._mark_scored_rows(rows)
+        return _RowTerms(u, residuals, one_minus_leverage, weights, *row_fields)
 
-    def _sum_errors(
-        self, terms: _RowTerms, rows: Rows, complements: Matrix, targets: slice
-    ) -> Matrix:
-        """Return `sum_row_errors` of `rows`, with shape (4, strength_count, target_count).
+    def _sum_errors(self, terms: _RowTerms, complements: Matrix, targets: slice) -> Matrix:
+        """Return `sum_row_errors` of some rows, with shape (5, strength_count, target_count).
 
         `complements` is c, with shape (rank, strength_count).
         """
@@ -169,11 +209,8 @@ class LeaveOneOutScorer:
         root_weights, strength_count = np.sqrt(terms.weights), complements.shape[1]
         divisors = complements.T @ (terms.u * terms.u)
         divisors += terms.one_minus_leverage
-        if rows.weights is not None:
+        if not self.path.design.summary.has_equal_weights:
             divisors *= root_weights
-        intercepts = None
-        if self.drop_intercept:
-            intercepts = self._compute_refit_intercepts(rows, targets) * root_weights
         sums = []
         chunk_size = 2 * CACHE_ELEMENT_COUNT // max(terms.residuals.size, 1)
         for chunk in split_range(strength_count, chunk_size):
@@ -181,19 +218,18 @@ class LeaveOneOutScorer:
             errors = np.tensordot(removed_projections, terms.u, axes=1)
             errors += terms.residuals
             errors /= divisors[chunk, None]
-            if intercepts is not None:
-                errors += intercepts
+            if self.drop_intercept:
+                errors += self._compute_dropped_intercepts(terms, targets) * root_weights
             sums.append(sum_row_errors(errors, terms.weights))
         return np.concatenate(sums, axis=1)
 
-    def _compute_refit_intercepts(self, rows: Rows, targets: slice) -> Matrix:
-        """Return the mean target of all other rows, with shape (target_count, row_count)."""
-        design = self.path.design
-        weights = design.normalize_weights(rows)
-        means = design.summary.means[design.summary.target_slice]
-        influence = design.center_targets(rows).T * (weights / (design.row_count - weights))
-        intercepts: Matrix = (means[:, None] - influence)[targets]
-        return intercepts
+    def _compute_dropped_intercepts(self, terms: _RowTerms, targets: slice) -> Matrix | float:
+        """Return the mean target of all other rows, or 0 if the intercepts are not dropped."""
+        if not self.drop_intercept:
+            return 0.0
+        summary, weights = self.path.design.summary, terms.weights
+        means = summary.means[summary.target_slice][targets, None]
+        return means - (terms.y - means) * (weights / (summary.row_count - weights))
 
     def _refine_terms(self, terms: _RowTerms, targets: slice) -> _RowTerms:
         """Return the `terms` of all high-leverage rows, recomputed without cancellation.
@@ -217,18 +253,16 @@ class LeaveOneOutScorer:
 
         sums = sum_arrays(components.map_rows(self.dataset, sum_chunk))
         sums += sum_hat_products(terms, self._intercept_leverage)
-        if ridge_row_count := self.path.ridge_row_count:
+        if self.path.ridge_row_count:
             u = components.project_ridge_rows()
             residuals = -components.projections[:, targets].T @ u
-            ridge_terms = _RowTerms(
-                u, residuals, np.zeros(ridge_row_count), np.ones(ridge_row_count)
-            )
+            ridge_terms = replace(terms, u=u, residuals=residuals, weights=np.ones(u.shape[1]))
             sums += sum_hat_products(ridge_terms, intercept_leverage=0.0)
         leverages = 1 - terms.one_minus_leverage * terms.weights
         sums /= leverages
         is_interpolated = np.sqrt(sums[0] * terms.weights) <= self._estimate_rounding_error(terms)
         sums[:, is_interpolated] = 0
-        return _RowTerms(terms.u, -sums[1:], sums[0], terms.weights)
+        return replace(terms, residuals=-sums[1:], one_minus_leverage=sums[0])
 
     def _estimate_rounding_error(self, terms: _RowTerms) -> Vector:
         """Return the sqrt(1 - h) that rounding error can give each row if its true leverage is 1.

@@ -8,22 +8,20 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtr
 
-from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.parallel import split_range
-from noiseridge.core.validation.extrapolation import Extrapolations, is_selection_distorted
+from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.validation.dominant_rows import DominantRowRefitter
 from noiseridge.core.validation.folds import ValidationScores
 from noiseridge.core.validation.leave_one_out import LeaveOneOutScorer
-from noiseridge.core.validation.outliers import OutlierScorer
+from noiseridge.core.validation.out_of_fold import OutOfFold
 from noiseridge.core.validation.refits import FoldRows, FoldScorer
+from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.core.validation.search import (
     ALL_TARGETS,
-    DEFAULT_GRID_SIZE,
     Scorer,
     SelectionRule,
     refine_strength,
@@ -51,16 +49,12 @@ def make_zero_penalty(scaled: ScaledFeatures) -> PenaltyMatrix:
 
 @dataclass(frozen=True)
 class TuningResult:
-    """The grid of `strengths` with its `scores`, and each target's selected strength and error.
-
-    The selection ignored the `ignored` rows. The scores and the errors always cover all rows.
-    """
+    """The grid of `strengths` with its `scores`, and each target's selected strength and error."""
 
     strengths: Vector
     scores: ValidationScores
     best_strengths: Vector
     best_errors: Vector
-    ignored: Extrapolations | None = None
 
 
 @dataclass(frozen=True)
@@ -70,39 +64,44 @@ class LinearTuner:
     `make_unit_penalty` returns U for a scaling, and `make_fixed_penalty` returns F. The fits are
     scored on `folds` if there are any, otherwise by leave-one-out if there is a `dataset`, and
     otherwise by generalized cross-validation (GCV). With `forward`, each fold is scored by a fit
-    to the folds before it.
+    to the folds before it. All rows are fitted. If `is_scored` is set, only its rows are scored.
     """
 
     design: Design
     make_unit_penalty: PenaltyFactory
     make_fixed_penalty: PenaltyFactory = make_zero_penalty
-    dataset: Dataset | None = None
+    dataset: SampledDataset | None = None
     folds: Sequence[Summary] = ()
     forward: bool = False
     fold_rows: FoldRows | None = None
+    is_scored: Mask | None = None
 
     def select_strengths(self, strengths: Vector | None, rule: SelectionRule) -> TuningResult:
         """Return each target's selection among `strengths`, or on the whole path if it is None."""
         if strengths is None:
-            return self._search_path(self._scorer, rule)
+            return self._search_path(rule)
         return _select_on_grid(strengths, self._score_strengths(strengths), rule)
 
-    def correct_selection(self, result: TuningResult, rule: SelectionRule) -> TuningResult:
-        """Return the `result` of the whole path, selected again if extrapolations distorted it."""
-        if self._cross_validation_scorer is None:
-            return result
-        typical_scorer, extrapolations = self._cross_validation_scorer.omit_extrapolations()
-        if not extrapolations.can_be_ignored(self.design.row_count):
-            return result
-        typical = self._search_path(typical_scorer, rule)
-        is_distorted = is_selection_distorted(
-            _score_each_target(typical_scorer, result.best_strengths), typical.best_errors
-        )
-        if not is_distorted.any():
-            return result
-        strengths = np.where(is_distorted, typical.best_strengths, result.best_strengths)
-        errors = _score_each_target(self._scorer, strengths)
-        return replace(result, best_strengths=strengths, best_errors=errors, ignored=extrapolations)
+    def predict_out_of_fold(self, strengths: Vector, is_complete: bool) -> OutOfFold | None:
+        """Return the predictions at each target's strength, or None if there are no rows.
+
+        Unless `is_complete`, they may be those of the dataset's sample.
+        """
+        scorer, dataset = self._cross_validation_scorer, self.dataset
+        if scorer is None or dataset is None:
+            return None
+        has_parts = self.fold_rows and self.fold_rows.dataset is not dataset
+        sample = None if is_complete or has_parts else dataset.sample
+        if not self._should_use_minimum_norm(strengths):
+            return scorer.predict_out_of_fold(strengths, sample)
+        result = scorer.predict_out_of_fold(strengths, None)
+        if unpenalized := self._make_ridge_tuner().predict_out_of_fold(strengths, is_complete=True):
+            # Both may list the rows in different orders.
+            order, other_order = (np.argsort(r.indices, stable=True) for r in (result, unpenalized))
+            result.predictions[np.ix_(order, strengths == 0)] = unpenalized.predictions[
+                np.ix_(other_order, strengths == 0)
+            ]
+        return result
 
     def compute_penalty(self, strength: float) -> PenaltyMatrix:
         """Return the unit penalty, which must be diagonal, at `strength`, plus the fixed one."""
@@ -180,14 +179,16 @@ class LinearTuner:
         # A cached scorer that referred to `self` would keep the rows alive in a reference cycle.
         build_fold_path = copy(self)._build_fold_path
         if self.folds:
-            return FoldScorer(self.folds, self.forward, build_fold_path, self.fold_rows)
+            return FoldScorer(
+                self.folds, self.forward, build_fold_path, self.fold_rows, self.is_scored
+            )
         if self.dataset is None:
             return None
-        outlier_scorer = None
+        refitter = None
         if self.design.scaling not in ("none", "center"):
-            outlier_scorer = OutlierScorer(self.design, self.dataset, build_fold_path)
+            refitter = DominantRowRefitter(self.design, self.dataset, build_fold_path)
         return LeaveOneOutScorer(
-            self._scored_path, self.dataset, self.needs_recentering, outlier_scorer
+            self._scored_path, self.dataset, self.needs_recentering, refitter, self.is_scored
         )
 
     def _score_by_gcv(self, strengths: Vector, targets: slice) -> ValidationScores:
@@ -218,10 +219,10 @@ class LinearTuner:
             self, make_unit_penalty=lambda scaled: PenaltyMatrix.from_ridge(1, scaled.feature_count)
         )
 
-    def _search_path(self, scorer: Scorer, rule: SelectionRule) -> TuningResult:
+    def _search_path(self, rule: SelectionRule) -> TuningResult:
         """Return the selection on the default grid. A minimum may lie between grid points."""
         strengths, scores = scan_strengths(
-            self.path.half_shrinkage_strengths, scorer, self.compute_gcv
+            self.path.half_shrinkage_strengths, self._scorer, self.compute_gcv
         )
         if rule != "best":
             return _select_on_grid(strengths, scores, rule)
@@ -231,7 +232,7 @@ class LinearTuner:
 
         def refine_target(index: int) -> tuple[float, float]:
             def compute_errors(finer_strengths: Vector) -> Vector:
-                return scorer(finer_strengths, slice(index, index + 1)).errors[:, 0]
+                return self._scorer(finer_strengths, slice(index, index + 1)).errors[:, 0]
 
             return refine_strength(strengths, scores.errors[:, index], compute_errors, digit_count)
 
@@ -245,10 +246,3 @@ def _select_on_grid(
     indices = select_strength_indices(strengths, scores, rule)
     best_errors = scores.errors[indices, np.arange(len(indices))]
     return TuningResult(strengths, scores, strengths[indices], best_errors)
-
-
-def _score_each_target(scorer: Scorer, strengths: Vector) -> Vector:
-    """Return the error of each target at its own entry of `strengths`."""
-    # A batch shares one pass over the rows, and scores each of its targets at each strength.
-    batches = split_range(len(strengths), DEFAULT_GRID_SIZE)
-    return np.concatenate([scorer(strengths[batch], batch).errors.diagonal() for batch in batches])

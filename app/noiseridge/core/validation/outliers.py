@@ -1,131 +1,114 @@
-"""Leave-one-out refits of the rows that dominate the scale of a feature.
+"""Gross outliers: the few values of a feature that a wide gap separates from all its others.
 
-The leave-one-out formula keeps the scaling of all rows. An outlier inflates its feature's scale,
-and with it the penalty, so the formula would hide the error that a new outlier causes.
+One mistyped value can have a larger error than all other rows together, and would then select full
+shrinkage. A heavy tail has no such gap. Its extremes recur in new rows, so they must be scored.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.core.data.dataset import Dataset, Rows
-from noiseridge.core.data.design import Design
-from noiseridge.core.data.reduction import reduce_dataset
-from noiseridge.core.data.summary import Summary, merge_summaries, summarize_rows
-from noiseridge.core.linear.path import RegularizationPath
-from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
-from noiseridge.core.validation.extrapolation import Extrapolations, find_extrapolations
-from noiseridge.core.validation.folds import sum_row_errors
-from noiseridge.core.validation.refits import FoldFit
+from noiseridge.core.data.dataset import Block
+from noiseridge.core.data.matrix import FeatureMatrix
+from noiseridge.core.data.scaling import ScaledFeatures, find_indicators
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.validation.sample import SampledDataset
 
-# Two fractions of a sum of squares are equal if they differ by less than this.
-_FRACTION_TOLERANCE = 1e-9
-_MAX_REGULAR_FRACTION = 0.5 + _FRACTION_TOLERANCE
-# Outliers share refits if one for each would exceed this many multiplications, about a second.
-_MAX_REFIT_MULTIPLICATIONS = 3e9
-_MIN_SHARED_REFIT_COUNT = 5
-# The fixed overhead of one refit takes as long as this many multiplications.
-_REFIT_OVERHEAD_MULTIPLICATIONS = 3e6
+# An outlier is over this many times as far from the median as the next value that is none.
+MIN_GAP_RATIO = 10
+# At most this fraction of a feature's values, or else one value, are outliers.
+_MAX_OUTLIER_FRACTION = 0.02
+# A feature with fewer other distinct values, such as a rare count, has no scale to compare with.
+_MIN_DISTINCT_COUNT = 5
 
 
-class _Refit(NamedTuple):
-    """A fit, and the normalized weights and the extrapolations of the outliers that it omits."""
+class Outliers(NamedTuple):
+    """The training row index, the feature index and the value of each outlier, in row order."""
 
-    fit: FoldFit
-    weights: Vector
-    is_extrapolation: Mask
-    extrapolations: Extrapolations
+    row_indices: Indices
+    feature_indices: Indices
+    values: Vector
 
 
-@dataclass
-class OutlierScorer:
-    """The detection and the scoring of rows that hold over half of a feature's sum of squares.
+def find_outliers(dataset: SampledDataset, scaled: ScaledFeatures) -> Outliers | None:
+    """Return the outliers of `dataset`, or None. `scaled` has the statistics of its features.
 
-    `design` has the scaling of all rows of `dataset`. `build_path` takes the
-    summary of a refit's training rows, and a multiplier of its penalty.
+    The rows are read only if the sample has a gap. If many features together put outliers in over
+    a fifth of the rows, those are part of the distribution, and the result is None.
     """
+    sample, ranges = dataset.sample, dataset.ranges
+    # The gap in each suspected feature lies between `limits` and ten times that from `medians`.
+    medians, limits = np.zeros((2, dataset.feature_count))
+    is_candidate = _screen_features(sample.x, ranges, scaled)
+    if not is_candidate.any():
+        return None
+    columns = sample.x.select_features(is_candidate).to_sparse().tocsc()
+    for feature, stored in zip(
+        np.flatnonzero(is_candidate), np.split(columns.data, columns.indptr[1:-1]), strict=True
+    ):
+        # More zeros than other values would change neither the median nor the gap.
+        zero_count = min(len(sample) - len(stored), len(stored) + 1)
+        values = np.sort(np.concatenate([stored, np.zeros(zero_count)]))
+        if len(sample) < dataset.row_count:
+            values[[0, -1]] = ranges[:, feature]
+        medians[feature] = (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2
+        # A sample can have a larger fraction of outliers than all rows have.
+        limits[feature] = _find_gap(values, medians[feature], 2 * len(sample), _MIN_DISTINCT_COUNT)
+    if not limits.any():
+        return None
 
-    design: Design
-    dataset: Dataset
-    build_path: Callable[[Summary, float], RegularizationPath]
-    _refits: list[_Refit] | None = None
+    rows, features, values = _load_values_beyond(dataset, medians, limits)
+    for feature in np.flatnonzero(limits):
+        distances = np.abs(values[features == feature] - medians[feature])
+        limits[feature] = _find_gap(np.r_[limits[feature], distances], 0, dataset.row_count, 1)
+    is_outlier = (limits[features] > 0) & (np.abs(values - medians[features]) > limits[features])
+    if not 0 < len(np.unique(rows[is_outlier])) <= dataset.row_count / 5:
+        return None
+    return Outliers(rows[is_outlier], features[is_outlier], values[is_outlier])
 
-    def find_outliers(self, rows: Rows) -> Mask:
-        """Return the mask of the outliers among `rows`."""
-        if not len(rows):
-            return np.zeros(0, bool)
-        design, weights = self.design, self.design.normalize_weights(rows)
-        (minimums, maximums), centers = rows.x.compute_ranges(), design.centers
-        max_deviations = np.maximum(maximums - centers, centers - minimums)
-        max_fractions = weights.max() * max_deviations**2 / self._sums_of_squares
-        candidates = max_fractions > _MAX_REGULAR_FRACTION
-        if not candidates.any():
-            return np.zeros(len(rows), bool)
-        x = rows.x.select_features(candidates).to_dense()
-        weights = weights[:, None]
-        fractions = weights * (x - centers[candidates]) ** 2
-        fractions /= self._sums_of_squares[candidates]
-        # Without its only 1 or its only 0, an indicator is constant and has no scale.
-        is_indicator = np.isin(x, (0, 1)) & (np.abs(centers[candidates] - 0.5) < 0.5)
-        max_possible_fractions = 1 - weights / design.row_count
-        is_only_row = is_indicator & (fractions > max_possible_fractions - _FRACTION_TOLERANCE)
-        is_outlier: Mask = ((fractions > _MAX_REGULAR_FRACTION) & ~is_only_row).any(axis=1)
-        return is_outlier
 
-    def sum_errors(self, outliers: Rows, strengths: Vector, targets: slice) -> Matrix:
-        """Return `sum_row_errors` of the refits. `outliers` are all those of the dataset."""
-        if self._refits is None:
-            self._refits = self._fit_without_outliers(outliers)
-        sums = []
-        for fit, weights, *_ in self._refits:
-            residual_chunks = fit.iter_residuals(strengths, targets)
-            chunk_sums = [
-                sum_row_errors(np.moveaxis(residuals, 0, -1) * np.sqrt(weights), weights)
-                for residuals in residual_chunks
-            ]
-            sums.append(np.concatenate(chunk_sums, axis=1))
-        total: Matrix = np.sum(sums, axis=0)
-        return total
+def _screen_features(x: FeatureMatrix, ranges: Matrix, scaled: ScaledFeatures) -> Mask:
+    """Return the mask of the features that can have a gap, without sorting the sample `x`."""
+    is_candidate = np.zeros(x.shape[1], bool)
+    if not x.is_dense.all():
+        # Unless most values are nonzero, the median is 0, and some must be far below the largest.
+        elements, max_magnitudes = x.to_sparse(), np.abs(ranges).max(axis=0)
+        is_small = MIN_GAP_RATIO * np.abs(elements.data) < max_magnitudes[elements.indices]
+        small_counts = np.bincount(elements.indices[is_small], minlength=x.shape[1])
+        is_candidate = 2 * np.bincount(elements.indices, minlength=x.shape[1]) >= x.shape[0]
+        is_candidate |= small_counts >= _MIN_DISTINCT_COUNT - 1
+    # All other values lie within a fifth of the range, and so do the middle 80% of a few rows.
+    few_rows = np.sort(x.numbers[:: len(x.numbers) // 100 + 1], axis=0)
+    trimmed_count = min(len(few_rows) // 10 + 1, len(few_rows) - 1)
+    inner_ranges = few_rows[-1 - trimmed_count] - few_rows[trimmed_count]
+    is_candidate[x.is_dense] = 2 * np.ptp(ranges, axis=0)[x.is_dense] > MIN_GAP_RATIO * inner_ranges
+    means = scaled.centers + scaled.scales * scaled.means
+    return is_candidate & ~find_indicators(means, scaled.scales * np.sqrt(scaled.variances))
 
-    def omit_extrapolations(self) -> tuple[OutlierScorer, Extrapolations]:
-        """Return a scorer that gives the extrapolations weight 0, after `sum_errors` found them."""
-        refits = [
-            refit._replace(weights=np.where(refit.is_extrapolation, 0, refit.weights))
-            for refit in self._refits or ()
-        ]
-        extrapolations = Extrapolations.from_parts(refit.extrapolations for refit in refits)
-        return replace(self, _refits=refits), extrapolations
 
-    @cached_property
-    def _sums_of_squares(self) -> Vector:
-        """These are in the units of the data, and infinite for a feature that has no scale."""
-        design = self.design
-        sums = design.row_count * design.variances * design.scales**2
-        return np.where(design.active & design.is_centered, sums, np.inf)
+def _find_gap(values: Vector, median: float, row_count: int, min_distinct_count: int) -> float:
+    """Return the largest distance from `median` below the lowest gap in `values`, or 0 if none.
 
-    def _fit_without_outliers(self, outliers: Rows) -> list[_Refit]:
-        design = self.design
-        regular_dataset = self.dataset.filter_rows(lambda rows: ~self.find_outliers(rows))
-        regular_summaries = list(reduce_dataset(regular_dataset).folds.values())
-        refit_count = min(len(outliers), self._get_max_refit_count())
-        refits = []
-        for refit_index in range(refit_count):
-            raise_if_cancelled()
-            is_left_out = np.arange(len(outliers)) % refit_count == refit_index
-            left_out, kept = outliers[is_left_out], outliers[~is_left_out]
-            kept_summaries = [summarize_rows(kept)] if len(kept) else []
-            summary = merge_summaries([*regular_summaries, *kept_summaries])
-            # As in the leave-one-out formula, alpha and not lambda is that of all rows.
-            path = self.build_path(summary, design.summary.total_weight / summary.total_weight)
-            fit, weights = FoldFit.from_rows(path, left_out), design.normalize_weights(left_out)
-            refits.append(_Refit(fit, weights, *find_extrapolations(path.design, left_out.x)))
-        return refits
+    At most the allowed fraction of `row_count` lies above the gap.
+    """
+    distances = np.abs(values - median)
+    largest = np.sort(distances)[-1 - max(int(_MAX_OUTLIER_FRACTION * row_count), 1) :]
+    for limit in largest[:-1][largest[1:] > MIN_GAP_RATIO * largest[:-1]]:
+        if len(np.unique(values[distances <= limit])) >= min_distinct_count:
+            return float(limit)
+    return 0.0
 
-    def _get_max_refit_count(self) -> int:
-        matrix = self.design.matrix
-        cost = matrix.size * min(matrix.shape) + _REFIT_OVERHEAD_MULTIPLICATIONS
-        return max(int(_MAX_REFIT_MULTIPLICATIONS / cost), _MIN_SHARED_REFIT_COUNT)
+
+def _load_values_beyond(dataset: SampledDataset, medians: Vector, limits: Vector) -> Outliers:
+    """Return the values that are farther from `medians` than `limits`, where that is not 0."""
+    (features,) = np.nonzero(limits)
+
+    def scan_block(block: Block) -> Outliers:
+        x = block.training.x.select_features(limits > 0).shift_columns(medians[features])
+        elements = x.to_sparse().tocoo()
+        is_beyond = np.abs(elements.data) > limits[features[elements.col]]
+        selected = features[elements.col[is_beyond]]
+        rows = block.training_offset + elements.row[is_beyond].astype(np.intp)
+        return Outliers(rows, selected, elements.data[is_beyond] + medians[selected])
+
+    return Outliers(*map(np.concatenate, zip(*dataset.map_blocks(scan_block), strict=True)))

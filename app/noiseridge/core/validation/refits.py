@@ -1,27 +1,21 @@
 """K-fold and forward cross-validation of least squares, computed from the folds' summaries."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
 
 from noiseridge.core.data.dataset import Block, Dataset, Rows
-from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import Reduction, merge_reductions, reduce_dataset
 from noiseridge.core.data.summary import Summary, merge_summaries, summarize_rows
-from noiseridge.core.linear.fit import build_validation_system
+from noiseridge.core.linear.fit import build_validation_system, compute_intercepts
 from noiseridge.core.linear.path import RegularizationPath
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
-from noiseridge.core.validation.extrapolation import (
-    Extrapolations,
-    find_extrapolations,
-    has_dominant_deviation,
-)
 from noiseridge.core.validation.folds import ValidationScores
+from noiseridge.core.validation.out_of_fold import OutOfFold
 
 # Reducing one cell of a coded row takes about this many times the merges of one fold, divided by
 # the cube of the feature count.
@@ -33,14 +27,12 @@ class FoldFit:
     """A regularization path that was fitted without one fold, and that fold's validation system.
 
     Attributes:
-        compute_shrinkage: Maps strengths to shrinkage factors, with shape (rank, strength_count).
-        projections: U'y of the training rows, with shape (rank, target_count).
+        path: The path, with only what its coefficients and intercepts need.
         validation_u: The system's rows along the path's components, with shape (row_count, rank).
         validation_y: The system's targets, with shape (row_count, target_count).
     """
 
-    compute_shrinkage: Callable[[Vector], Matrix]
-    projections: Matrix
+    path: RegularizationPath
     validation_u: Matrix
     validation_y: Matrix
 
@@ -48,24 +40,30 @@ class FoldFit:
     def from_summary(path: RegularizationPath, validation: Summary) -> FoldFit:
         """Return the fit whose squared residuals sum to the mean squared error of `validation`."""
         x, y = build_validation_system(path.design, validation)
-        scaled_x = (x / path.design.scales)[:, path.design.active]
-        u = path.spectrum.factored_directions.project_rows(scaled_x)
-        return FoldFit(path.compute_shrinkage, path.spectrum.projections, u, y)
+        return FoldFit._from_system(path, (x / path.design.scales)[:, path.design.active], y)
 
     @staticmethod
     def from_rows(path: RegularizationPath, validation: Rows) -> FoldFit:
         """Return the fit that has one unweighted residual for each of the `validation` rows."""
-        u = path.spectrum.factored_directions.project_rows(
-            path.design.compute_regressors(validation)
-        )
-        y = path.design.center_targets(validation)
-        return FoldFit(path.compute_shrinkage, path.spectrum.projections, u, y)
+        x, y = path.design.compute_regressors(validation), path.design.center_targets(validation)
+        return FoldFit._from_system(path, x, y)
+
+    @staticmethod
+    def _from_system(path: RegularizationPath, x: Matrix, y: Matrix) -> FoldFit:
+        # All folds' fits stay in memory, so they drop every matrix that stands for training rows.
+        empty, summary = np.empty((0, 0)), path.design.summary
+        summary = replace(summary, factor=summary.factor[:1].copy())
+        design = replace(path.design, summary=summary, matrix=empty, responses=empty)
+        spectrum = replace(path.spectrum, left_vectors=empty)
+        u = spectrum.factored_directions.project_rows(x)
+        return FoldFit(replace(path, design=design, spectrum=spectrum), u, y)
 
     def iter_residuals(self, strengths: Vector, targets: slice) -> Iterator[Matrix]:
         """Yield the residuals by chunks of `strengths`, with shape (rows, strengths, targets)."""
-        y, projections = self.validation_y[:, targets], self.projections[:, targets]
+        y, projections = self.validation_y[:, targets], self.path.spectrum.projections[:, targets]
         for chunk in split_range(len(strengths), 4 * CACHE_ELEMENT_COUNT // y.size):
-            shrunk = self.compute_shrinkage(strengths[chunk])[:, :, None] * projections[:, None]
+            shrinkage = self.path.compute_shrinkage(strengths[chunk])
+            shrunk = shrinkage[:, :, None] * projections[:, None]
             residuals = np.tensordot(self.validation_u, shrunk, axes=1)
             residuals -= y[:, None]
             yield residuals
@@ -74,6 +72,13 @@ class FoldFit:
         """Return the sums of the squared residuals, with shape (strength_count, target_count)."""
         chunks = self.iter_residuals(strengths, targets)
         return np.vstack([np.einsum("ilk,ilk->lk", chunk, chunk) for chunk in chunks])
+
+    def predict_rows(self, rows: Rows, strengths: Vector) -> OutOfFold:
+        """Return the predictions for `rows`, of each target at its own entry of `strengths`."""
+        design = self.path.design
+        coefficients = design.to_data_units(self.path.compute_coefficients(strengths))
+        predictions = rows.x @ coefficients + compute_intercepts(design, coefficients)
+        return OutOfFold(rows.get_indices(), predictions, rows.y, rows.get_weights())
 
 
 @dataclass(frozen=True)
@@ -101,24 +106,23 @@ class FoldRows:
             is_omitted = self.fold_indices >= fold if forward else self.fold_indices == fold
             yield [reduce_dataset(self.dataset, is_omitted.astype(int)).folds[0]]
 
-    def reduce_without_extrapolations(
-        self, designs: Mapping[int, Design]
-    ) -> tuple[Reduction, Extrapolations]:
-        """Return the reduction of some folds' typical rows, given each fold's training design."""
-        parts: list[Extrapolations] = []
+    def split_rows(self, rows: Rows, is_scored: Mask | None) -> dict[int, Rows]:
+        """Return those of `rows` that are scored, by fold. None stands for all training rows."""
+        indices = rows.get_indices()
+        folds = self.fold_indices[indices if rows.groups is None else rows.groups]
+        is_kept = np.ones(len(rows), bool) if is_scored is None else is_scored[indices]
+        return {
+            fold: rows[is_kept & (folds == fold)] for fold in np.unique(folds[is_kept]).tolist()
+        }
+
+    def summarize_scored_rows(self, is_scored: Mask) -> Mapping[int, Summary]:
+        """Return the summary of the rows that `is_scored` marks, for each fold that has any."""
 
         def reduce_block(block: Block) -> Reduction:
-            row_folds, summaries = block.get_row_folds(self.fold_indices), {}
-            for fold, design in designs.items():
-                rows = block.training[row_folds == fold]
-                is_extrapolation, extrapolations = find_extrapolations(design, rows.x)
-                parts.append(extrapolations)
-                if not is_extrapolation.all():
-                    summaries[fold] = summarize_rows(rows[~is_extrapolation])
-            return Reduction(summaries)
+            folds = self.split_rows(block.training, is_scored)
+            return Reduction({fold: summarize_rows(rows) for fold, rows in folds.items()})
 
-        reduction = merge_reductions(self.dataset.map_blocks(reduce_block))
-        return reduction, Extrapolations.from_parts(parts)
+        return merge_reductions(self.dataset.map_blocks(reduce_block)).folds
 
 
 class FoldScorer:
@@ -126,6 +130,7 @@ class FoldScorer:
 
     `build_path` receives the merged summary of the training folds: those before the scored fold if
     `forward` is true, and otherwise all the others. `fold_rows` has the rows of `folds`, if known.
+    All of them are fitted, but only those that `is_scored` marks are scored, unless it is None.
     """
 
     def __init__(
@@ -133,64 +138,66 @@ class FoldScorer:
         folds: Sequence[Summary],
         forward: bool,
         build_path: Callable[[Summary], RegularizationPath],
-        fold_rows: FoldRows | None = None,
+        fold_rows: FoldRows | None,
+        is_scored: Mask | None,
     ) -> None:
-        fold_count = len(folds)
-        scored_folds = range(1 if forward else 0, fold_count)
+        validation: Mapping[int, Summary] = dict(enumerate(folds))
+        if fold_rows and is_scored is not None:
+            validation = fold_rows.summarize_scored_rows(is_scored)
+        training_sets = _iter_complements(folds, [])
         if fold_rows and fold_rows.is_cheaper_than_merging():
             training_sets = fold_rows.iter_training_sets(forward)
-        else:
-            training_sets = _iter_merged_training_sets(folds, forward)
+        elif forward:
+            training_sets = accumulate(folds[1:-1], _merge_into_prefix, initial=[folds[0]])
 
-        def fit_without_fold(item: tuple[int, list[Summary]]) -> FoldFit:
-            index, training_summaries = item
-            path = build_path(merge_summaries(training_summaries))
-            if fold_rows and has_dominant_deviation(path.design, folds[index]):
-                self._suspect_paths[index] = path
-            return FoldFit.from_summary(path, folds[index])
+        def fit_without_fold(item: tuple[int, list[Summary]]) -> tuple[int, FoldFit]:
+            index, summaries = item
+            path = build_path(merge_summaries(summaries))
+            return index, FoldFit.from_summary(path, validation[index])
 
-        self._fold_rows = fold_rows
-        self._suspect_paths: dict[int, RegularizationPath] = {}
-        fits = map_in_parallel(fit_without_fold, zip(scored_folds, training_sets, strict=True))
-        self._fits = {
-            index: (fit, folds[index].total_weight)
-            for index, fit in zip(scored_folds, fits, strict=True)
-        }
+        items = (item for item in enumerate(training_sets, int(forward)) if item[0] in validation)
+        self._fits = dict(map_in_parallel(fit_without_fold, items))
+        self._fold_weights = np.array([validation[index].total_weight for index in self._fits])
+        self._fold_rows, self._is_scored = fold_rows, is_scored
 
     def __call__(self, strengths: Vector, targets: slice) -> ValidationScores:
-        fits, fold_weights = zip(*self._fits.values(), strict=True)
+        fits = self._fits.values()
         errors = map_in_parallel(lambda fit: fit.compute_errors(strengths, targets), fits)
-        return ValidationScores.from_folds(np.array(list(errors)), np.array(fold_weights))
+        return ValidationScores.from_folds(np.array(list(errors)), self._fold_weights)
 
-    def omit_extrapolations(self) -> tuple[FoldScorer, Extrapolations]:
-        """Return a scorer without the extrapolations of the folds that dominate a feature."""
-        paths = self._suspect_paths
-        if not paths or self._fold_rows is None:
-            return self, Extrapolations()
-        designs = {index: path.design for index, path in paths.items()}
-        reduction, extrapolations = self._fold_rows.reduce_without_extrapolations(designs)
-        scorer = copy(self)
-        scorer._fits = {index: fit for index, fit in self._fits.items() if index not in paths} | {
-            index: (FoldFit.from_summary(paths[index], summary), summary.total_weight)
-            for index, summary in reduction.folds.items()
-        }
-        return scorer, extrapolations
+    def predict_out_of_fold(self, strengths: Vector, sample: Rows | None) -> OutOfFold:
+        """Return the predictions at each target's strength, for all scored rows or a `sample`."""
+        fold_rows = self._fold_rows
+        assert fold_rows is not None
+
+        def predict_rows(rows: Rows) -> list[OutOfFold]:
+            folds = fold_rows.split_rows(rows, self._is_scored)
+            return [
+                fit.predict_rows(folds[index], strengths)
+                for index, fit in self._fits.items()
+                if index in folds
+            ]
+
+        if sample and (chunks := predict_rows(sample)):
+            return OutOfFold.from_chunks(chunks)
+        blocks = fold_rows.dataset.map_blocks(lambda block: predict_rows(block.training))
+        return OutOfFold.from_chunks(chunk for chunks in blocks for chunk in chunks)
 
 
-def _iter_merged_training_sets(folds: Sequence[Summary], forward: bool) -> Iterator[list[Summary]]:
-    """Yield, for each scored fold, one or two summaries that together hold its training rows."""
-    # prefixes[i] merges folds[: i + 1], and suffixes[i] merges folds[i + 1 :]. With them, the
-    # number of merges is linear in the fold count, and not quadratic.
-    prefixes = _accumulate_summaries(folds[:-1])
-    if forward:
-        yield from ([prefix] for prefix in prefixes)
+def _merge_into_prefix(prefix: list[Summary], fold: Summary) -> list[Summary]:
+    return [merge_summaries([*prefix, fold])]
+
+
+def _iter_complements(folds: Sequence[Summary], outside: list[Summary]) -> Iterator[list[Summary]]:
+    """Yield, for each of `folds`, summaries that together hold all the others and `outside`.
+
+    By bisection, the time is nearly linear in the fold count, and the memory logarithmic.
+    """
+    if len(folds) == 1:
+        yield outside
         return
-    suffixes = _accumulate_summaries(folds[1:][::-1])[::-1]
-    yield [suffixes[0]]
-    yield from map(list, zip(prefixes[:-1], suffixes[1:], strict=True))
-    yield [prefixes[-1]]
-
-
-def _accumulate_summaries(summaries: Sequence[Summary]) -> list[Summary]:
-    """Return the merged summary of each nonempty prefix of `summaries`."""
-    return list(accumulate(summaries, lambda merged, summary: merge_summaries([merged, summary])))
+    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+    for half, other_half in (halves, halves[::-1]):
+        others = [*outside, *other_half]
+        # The last merge is left to the caller, which runs it in parallel.
+        yield from _iter_complements(half, [merge_summaries(others)] if len(half) > 1 else others)

@@ -6,14 +6,12 @@ The options become `TrainSettings`, one of two engines returns a `TargetFit` for
 
 from noiseridge.operations.operation import DatasetOperation
 from noiseridge.operations.schemas.data import TrainingData
-from noiseridge.operations.schemas.noise import check_declared_units
 from noiseridge.operations.schemas.upload import MultiTargetOptions
 from noiseridge.operations.train.closed_form import fit_closed_form
 from noiseridge.operations.train.iterative import fit_iteratively
 from noiseridge.operations.train.response import build_train_response
 from noiseridge.operations.train.schemas import TrainAnswer, TrainOptions
-from noiseridge.operations.train.settings import resolve_family, resolve_settings
-from noiseridge.operations.weight_kinds import settle_weight_kind
+from noiseridge.operations.train.settings import resolve_settings
 from noiseridge.source import Source
 
 
@@ -22,13 +20,7 @@ def run_train(source: Source, options: TrainOptions) -> TrainAnswer:
     and send to `predict`. Unless `noise` or `penalty` fixes the regularization, cross-validation
     selects it. The model is the exact minimizer of the expected loss: no noisy copies are
     sampled."""
-    family = resolve_family(source, options)
-    is_cross_validated = bool(options.tune or options.cv or not (options.noise or options.penalty))
-    if is_cross_validated or (family != "gaussian" and not options.penalty):
-        source = settle_weight_kind(source, family, is_cross_validated)
-    settings = resolve_settings(source, options)
-    if options.noise and options.scaling is None and settings.scaling != "none":
-        check_declared_units(options.noise)
+    source, settings = resolve_settings(source, options)
     has_closed_form = settings.family == "gaussian" and not source.is_sparse
     fits, notes = (fit_closed_form if has_closed_form else fit_iteratively)(source, settings)
     return build_train_response(source, settings, fits, notes)

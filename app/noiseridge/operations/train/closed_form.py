@@ -13,6 +13,7 @@ from noiseridge.core.linear.solvers import solve_least_squares
 from noiseridge.core.model import LinearModel
 from noiseridge.core.numerics.linalg import compute_column_norms
 from noiseridge.core.training import MeanScore
+from noiseridge.core.validation.search import DEFAULT_GRID_SIZE
 from noiseridge.limits import check_response_limit
 from noiseridge.operations.fold_planning import create_linear_plan
 from noiseridge.operations.glm_data import make_label_family_error
@@ -21,35 +22,38 @@ from noiseridge.operations.schemas.noise import build_uncentered_noise_notes
 from noiseridge.operations.schemas.penalty import Penalty
 from noiseridge.operations.schemas.validation import Cv
 from noiseridge.operations.train.response import TargetFit
-from noiseridge.operations.train.settings import TrainSettings, resolve_regularization
-from noiseridge.operations.tuning import build_outlier_notes, tune_linear_model
+from noiseridge.operations.train.settings import (
+    TrainSettings,
+    resolve_parameter,
+    resolve_regularization,
+)
+from noiseridge.operations.train.under_noise import add_scores_under_noise
+from noiseridge.operations.tuning import tune_linear_model
 from noiseridge.refusals import Note
 from noiseridge.source import Source
 
 
 def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[TargetFit], list[Note]]:
     """Return the fit of each target, and the notes on them."""
-    columns, parameter = source.columns, settings.parameter
+    columns = source.columns
     if columns.labels or settings.positive_label is not None:
         raise make_label_family_error((columns.labels or [settings.positive_label])[0], columns)
     target_count = len(columns.targets) or 1
-    level_count = parameter.level_count if parameter else 1
+    level_count = len(settings.levels or range(DEFAULT_GRID_SIZE)) if settings.tune else 1
     check_response_limit(
         2 * target_count * (len(columns.features) + level_count), "Send fewer targets or levels."
     )
     plan = result = None
-    if parameter or settings.cv:
+    if settings.tune or settings.cv:
         plan = create_linear_plan(source, settings.cv, level_count)
         source = plan.reduce_source(source)
     design = source.build_design(settings.scaling, settings.intercept)
+    parameter = resolve_parameter(settings, design)
     fixed, notes = resolve_regularization(source, settings, design)
     if plan:
         rule = (settings.cv or Cv()).rule
         tuner, result, notes = tune_linear_model(source, plan, design, parameter, fixed, rule)
     if result and parameter:
-        if settings.levels is None:
-            result = tuner.correct_selection(result, rule)
-        notes += build_outlier_notes(result.ignored, columns)
         strengths = result.best_strengths
         scaled_coefficients = tuner.compute_coefficients(strengths)
     else:
@@ -73,6 +77,9 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
     holdout_errors = compute_holdout_mse(design, coefficients)
     target_norms = compute_column_norms(summary.centered_factor[:, summary.target_slice])
     levels = parameter.to_levels(result.strengths) if parameter and result else None
+    out_of_fold = None
+    if result:
+        out_of_fold = tuner.predict_out_of_fold(result.best_strengths, settings.include_out_of_fold)
     fits = [
         TargetFit(
             model=LinearModel(FAMILIES["gaussian"], intercepts[[index]], coefficients.T[[index]]),
@@ -80,13 +87,19 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
             penalty=describe_penalty(float(strengths[index])),
             baseline=MeanScore(target_norms[index] ** 2 / summary.total_weight),
             holdout=None if holdout_errors is None else MeanScore(holdout_errors[index]),
+            level_name=parameter.level_name if parameter else None,
             levels=levels,
             level=float(parameter.to_levels(strengths[index])) if parameter else None,
             validation=plan.build_validation(result.scores, index) if plan and result else None,
             cross_validation=MeanScore(result.best_errors[index])
             if plan and plan.method and result
             else None,
+            out_of_fold=out_of_fold.select_target(index) if out_of_fold else None,
         )
         for index in range(target_count)
     ]
+    if parameter:
+        fits = add_scores_under_noise(source, settings, fits, fixed.noise, strengths, tuner.path)
+    elif plan:
+        fits = add_scores_under_noise(source, settings, fits, fixed.noise, fixed.ridge * strengths)
     return fits, notes

@@ -7,13 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.magnitudes import compute_equalizing_scales
 from noiseridge.core.glm.problem import GlmProblem
-from noiseridge.core.numerics.arrays import Vector
+from noiseridge.core.numerics.arrays import Mask, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel
 from noiseridge.core.training import (
     MeanScore,
     Regularization,
+    choose_link,
     fit_model,
     score_baseline,
     score_model,
@@ -24,7 +26,10 @@ from noiseridge.core.validation.glm_search import (
     GlmTuner,
     collect_scores,
     collect_strengths,
+    select_candidate,
 )
+from noiseridge.core.validation.out_of_fold import compute_auc
+from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.limits import check_response_limit, check_shape_limit
 from noiseridge.operations.fold_planning import (
     GLM_FOLD_COUNT,
@@ -42,11 +47,16 @@ from noiseridge.operations.schemas.noise import build_uncentered_noise_notes
 from noiseridge.operations.schemas.penalty import Penalty
 from noiseridge.operations.schemas.validation import Cv
 from noiseridge.operations.train.response import TargetFit
-from noiseridge.operations.train.settings import TrainSettings, resolve_regularization
+from noiseridge.operations.train.settings import (
+    TrainSettings,
+    resolve_parameter,
+    resolve_regularization,
+)
+from noiseridge.operations.train.under_noise import add_scores_under_noise
 from noiseridge.operations.tuning import (
     TuningParameter,
     build_boundary_notes,
-    build_outlier_notes,
+    mark_scored_rows,
 )
 from noiseridge.refusals import InvalidInputError, Note
 from noiseridge.source import Source
@@ -54,7 +64,9 @@ from noiseridge.source import Source
 
 def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[TargetFit], list[Note]]:
     """Return the fit of each target, and the notes on them."""
-    data = _load_data(source, settings)
+    dataset, is_cross_validated = require_glm_dataset(source), bool(settings.tune or settings.cv)
+    sampled = SampledDataset.from_dataset(dataset)
+    data = _load_data(source, sampled if is_cross_validated else dataset, settings)
     original = problem = data.build_problem(settings.scaling, settings.intercept)
     scales = (
         compute_equalizing_scales(data.training.x) if settings.can_equalize_magnitudes else None
@@ -69,49 +81,63 @@ def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[Targe
         problem = data.build_problem(settings.scaling, settings.intercept)
     fixed, notes = resolve_regularization(source, settings, problem.scaled, data.training)
     notes = data.notes + notes
+    if choose_link(data.class_count, fixed.noise) == "one_vs_rest":
+        message = (
+            "Under a fixed `noise`, each class is fitted against the others, which usually has a "
+            "higher log loss than softmax. Remove `noise`, or set `tune` to its kind, which "
+            "compares both by cross-validation."
+        )
+        notes.append(Note("one_vs_rest", message, options=("noise", "tune")))
 
     def fit_target(index: int, regularization: Regularization) -> TargetFit:
         return _fit_target(data, problem, index, regularization, original, scales)
 
     target_indices = range(problem.targets.shape[1])
-    if not (settings.parameter or settings.cv):
+    if not is_cross_validated:
         fits = list(map_in_parallel(lambda index: fit_target(index, fixed), target_indices))
         return fits, notes + _build_regularization_notes(original, [fixed])
 
-    cv, parameter = settings.cv or Cv(), _include_zero_level(settings)
+    cv, parameter = settings.cv or Cv(), _include_zero_level(settings, problem)
     plan = _create_plan(source, cv, data, problem)
-    tuners = [_create_tuner(settings, data, problem, plan, index) for index in target_indices]
-    paths = _search_shared_grid(tuners, parameter, fixed, is_ridge_free=settings.penalty is None)
-    selected = [
-        path[tuner.select_candidate_index(path, cv.rule)]
-        for tuner, path in zip(tuners, paths, strict=True)
+    is_scored, outlier_notes = None, list[Note]()
+    if parameter and settings.levels is None:
+        is_scored, outlier_notes = mark_scored_rows(source, sampled, original.scaled, plan)
+    tuners = [
+        _create_tuner(settings, data, problem, plan, is_scored, index) for index in target_indices
     ]
+    paths = _search_shared_grid(tuners, parameter, fixed, is_ridge_free=settings.penalty is None)
+    selected = [select_candidate(path, cv.rule) for path in paths]
     strengths, selected_strengths = collect_strengths(paths[0]), collect_strengths(selected)
 
     def fit_tuned_target(index: int) -> TargetFit:
-        regularization, score, *_ = selected[index]
+        regularization, score, _ = selected[index]
+        out_of_fold = tuners[index].validator.predict_out_of_fold(score)
+        auc = None
+        if out_of_fold and data.class_count == 2:
+            _, probabilities, observed, weights = out_of_fold
+            auc = compute_auc(probabilities[:, 0], observed[:, 0], weights)
         return replace(
             fit_target(index, regularization),
+            level_name=parameter.level_name if parameter else None,
             levels=parameter.to_levels(strengths) if parameter else None,
             level=float(parameter.to_levels(selected_strengths)[index]) if parameter else None,
             validation=plan.build_validation(collect_scores(paths[index]), 0),
-            cross_validation=MeanScore(score.deviance, score.accuracy),
+            cross_validation=MeanScore(score.deviance, score.accuracy, auc),
+            out_of_fold=out_of_fold,
         )
 
-    ignored = next((tuner.ignored for tuner in tuners if tuner.ignored), None)
-    notes += (
-        plan.notes + _build_unscored_notes(paths) + build_outlier_notes(ignored, source.columns)
-    )
+    notes += plan.notes + _build_unscored_notes(paths) + outlier_notes
     # No level is below 0, so a best level of 0 is no reason to evaluate more.
     if settings.levels and len(settings.levels) > 1 and selected_strengths.any():
         notes += build_boundary_notes(strengths, selected_strengths[selected_strengths > 0])
     notes += _build_regularization_notes(original, [best.regularization for best in selected])
-    return list(map_in_parallel(fit_tuned_target, target_indices)), notes
+    fits = list(map_in_parallel(fit_tuned_target, target_indices))
+    ridges = np.array([best.regularization.ridge for best in selected])
+    return add_scores_under_noise(source, settings, fits, fixed.noise, ridges), notes
 
 
-def _load_data(source: Source, settings: TrainSettings) -> GlmData:
+def _load_data(source: Source, dataset: Dataset, settings: TrainSettings) -> GlmData:
     """Return the rows, after checking the limits on their size and on that of the model."""
-    dataset = require_glm_dataset(source)
     if not source.is_sparse:
         check_shape_limit(dataset.row_count, dataset.feature_count)
     data = load_glm_data(
@@ -133,8 +159,8 @@ def _can_keep_codes(settings: TrainSettings) -> bool:
     """
     if settings.noise or not settings.intercept:
         return False
-    if settings.parameter:
-        return settings.parameter.noise_kind is None and 0 not in (settings.levels or ())
+    if settings.tune:
+        return settings.tune == "ridge" and 0 not in (settings.levels or ())
     return settings.penalty is None or bool(settings.penalty.alpha or settings.penalty.lambda_)
 
 
@@ -160,6 +186,11 @@ def _fit_target(
     if len(data.held_out):
         held_out = replace(data.held_out, y=data.held_out.y[:, [target_index]])
         holdout = score_model(model, held_out, is_classifier, len(problem.y))
+        if data.class_count == 2:
+            predictors = model.compute_predictors(held_out.x)[:, 0]
+            holdout = holdout._replace(
+                auc=compute_auc(predictors, held_out.target, held_out.get_weights())
+            )
     divisors = 1.0 if scales is None else scales
     # Only under squared error is the noise equivalent to a fixed penalty.
     noise = regularization.noise if problem.family.is_quadratic else None
@@ -177,9 +208,9 @@ def _fit_target(
     )
 
 
-def _include_zero_level(settings: TrainSettings) -> TuningParameter | None:
+def _include_zero_level(settings: TrainSettings, problem: GlmProblem) -> TuningParameter | None:
     """Return what is tuned. If a noise is tuned with the ridge, its levels always include 0."""
-    parameter, levels = settings.parameter, settings.levels
+    parameter, levels = resolve_parameter(settings, problem.scaled), settings.levels
     if parameter and parameter.noise_kind and levels and 0 not in levels and not settings.penalty:
         return replace(parameter, requested_levels=np.array([*levels, 0.0]))
     return parameter
@@ -197,7 +228,12 @@ def _create_plan(source: Source, cv: Cv, data: GlmData, problem: GlmProblem) -> 
 
 
 def _create_tuner(
-    settings: TrainSettings, data: GlmData, problem: GlmProblem, plan: FoldPlan, target_index: int
+    settings: TrainSettings,
+    data: GlmData,
+    problem: GlmProblem,
+    plan: FoldPlan,
+    is_scored: Mask | None,
+    target_index: int,
 ) -> GlmTuner:
     rows = replace(data.training, y=data.training.y[:, [target_index]])
     rows, folds = plan.split_rows(rows, settings.family)
@@ -208,7 +244,11 @@ def _create_tuner(
         scaling=problem.scaled,
         intercept=settings.intercept,
         folds=folds,
-        may_ignore_extrapolations=settings.parameter is not None and settings.levels is None,
+        is_scored=is_scored,
+        # The AUC and the residual quantiles need the predictions too.
+        keeps_predictors=settings.include_out_of_fold
+        or data.class_count == 2
+        or settings.family == "gaussian",
     )
     return GlmTuner(problem.select_target(target_index), validator, (settings.cv or Cv()).rule)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from noiseridge.core.data.scaling import Scaling
-from noiseridge.operations.schemas.arrays import Numbers
+from noiseridge.operations.schemas.arrays import NumberRowsOrNulls, Numbers
 from noiseridge.operations.schemas.base import OperationResponse, Options, ResponseModel
 from noiseridge.operations.schemas.noise import Noise
 from noiseridge.operations.schemas.penalty import Penalty, RidgeStrength
@@ -17,16 +17,17 @@ from noiseridge.refusals import InvalidInputError
 
 class TrainOptions(Options):
     scaling: Scaling | None = None  # type: ignore[assignment]
-    """The scaling applied before the noise and the penalty. The default is `standardize`, or `none`
-    for sparse data. It is also `none` if `intercept` is false and `tune`, `noise` and `penalty` are
-    omitted, so that the model passes through the origin."""
+    """The scaling applied before the noise and the penalty. The default is
+    `standardize_continuous`, or `none` for sparse data or if `intercept` is false."""
     family: FamilyName | None = None
-    """`gaussian` predicts a number, `binomial` a class or a proportion, and `poisson` a count or
-    a rate. The default is `binomial` for a target of labels, and otherwise `gaussian`."""
+    """`gaussian` predicts a number, `binomial` a class or a proportion, and `poisson` a count, a
+    rate or any other positive number. The default is `binomial` for rows whose target has labels
+    or only 0 and 1, and otherwise `gaussian`."""
     tune: TunableKind | None = None
     """The kind of noise whose level is tuned, or `ridge` to tune lambda. Without `noise` and
-    `penalty`, the default is `ridge` for `binomial` and `poisson` on dense rows, and otherwise
-    `dropout`. It is also `dropout` if `intercept` is false and `scaling` is omitted."""
+    `penalty`, the default is `dropout` for features that are unscaled by default, and for
+    `gaussian` without unscaled 0/1 features. Otherwise it is `ridge`, as it is for `empirical`
+    noise without a `penalty`."""
     levels: Levels | None = None
     """The sigmas, rates or lambdas to evaluate. The default covers the useful range."""
     cv: Cv | None = None
@@ -38,6 +39,8 @@ class TrainOptions(Options):
     nothing is tuned, the default for `binomial` and `poisson` is an `alpha` of 1."""
     positive_label: str | None = None
     """Which of two labels is encoded as 1. The default is the last in sorted order."""
+    include_out_of_fold: bool = False
+    """Whether to return `out_of_fold` and `observed`. It implies cross-validation."""
 
     @model_validator(mode="after")
     def _check_tuning_options(self) -> Self:
@@ -82,6 +85,8 @@ class Score(ResponseModel):
     """The mean negative natural logarithm of the true class's probability, for classes."""
     accuracy: float | None
     """The fraction of rows whose most probable class is the true one, for classes."""
+    auc: float | None
+    """The area under the ROC curve, for two classes."""
 
 
 class Metrics(ResponseModel):
@@ -91,6 +96,8 @@ class Metrics(ResponseModel):
     """The name of the target."""
     cross_validation: Score | None
     """The out-of-fold score at the selected level. Null without cross-validation."""
+    under_noise: Score | None
+    """That score if new rows have the fixed `noise` too. Null unless `gaussian` has one."""
     holdout: Score | None
     """The score on the held-out rows. Null if there are none."""
     baseline: Score | None
@@ -112,3 +119,8 @@ class TrainAnswer(OperationResponse):
     """The scores of each target. A classifier has one entry."""
     holdout_accuracy: float | None
     """The weighted accuracy on the held-out rows. Null without held-out rows or classes."""
+    out_of_fold: NumberRowsOrNulls | None
+    """For each input row, the predictions at the selected level by a fit that omitted it, shaped as
+    those of `predict`. A row that was never scored has nulls. Null unless `include_out_of_fold`."""
+    observed: NumberRowsOrNulls | None
+    """The targets that `out_of_fold` predicts, in the same shape. A class is 1 or 0."""

@@ -1,5 +1,7 @@
 """The defaults of `train` that depend on the data, resolved once for both engines."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import ConfigDict
 
@@ -8,10 +10,14 @@ from noiseridge.core.data.design import Design
 from noiseridge.core.data.scaling import ScaledFeatures, Scaling
 from noiseridge.core.training import Regularization
 from noiseridge.core.validation.counts import is_proportion_or_rate
+from noiseridge.limits import check_response_limit
 from noiseridge.operations.fold_planning import can_cross_validate
+from noiseridge.operations.schemas.noise import EmpiricalNoise, Noise, check_declared_units
 from noiseridge.operations.schemas.stored_model import FamilyName
+from noiseridge.operations.schemas.validation import Cv
 from noiseridge.operations.train.schemas import TrainOptions
 from noiseridge.operations.tuning import TuningParameter
+from noiseridge.operations.weight_kinds import settle_weight_kind
 from noiseridge.refusals import InvalidInputError, Note
 from noiseridge.source import Source
 
@@ -20,63 +26,108 @@ _SMALL_MEAN_RATE = 0.1
 
 
 class TrainSettings(TrainOptions):
-    """The options after their defaults are resolved, with `notes` on the result.
+    """The options after their defaults are resolved.
 
-    `parameter` stands for `tune` and `levels`, and is None if nothing is tuned.
-    `can_equalize_magnitudes` is true if the features are unscaled by default and the request chose
-    no regularization, so that the ridge penalty may differ by feature.
+    `tune` is None only if nothing is tuned. `is_automatic` is true if the request left the
+    regularization to cross-validation. `has_default_alpha` is true if nothing else sets the ridge.
     """
 
     model_config = ConfigDict(defer_build=True)  # It is never validated.
 
     family: FamilyName
     scaling: Scaling
-    parameter: TuningParameter | None
+    is_automatic: bool
+    has_default_alpha: bool
     can_equalize_magnitudes: bool
-    notes: list[Note]
 
 
-def resolve_family(source: Source, options: TrainOptions) -> FamilyName:
-    """Return the requested family, or the one that suits the target of `source`."""
-    has_classes = bool(source.columns.labels) or options.positive_label is not None
-    return options.family or ("binomial" if has_classes else "gaussian")
-
-
-def resolve_settings(source: Source, options: TrainOptions) -> TrainSettings:
-    """Return `options` with the family, the scaling and the tuning that suit `source`."""
-    family = resolve_family(source, options)
+def resolve_settings(source: Source, options: TrainOptions) -> tuple[Source, TrainSettings]:
+    """Return `options` with the defaults that suit `source`, and `source` with its weight kind."""
+    family = options.family or ("binomial" if _has_classes(source, options) else "gaussian")
     scaling = _resolve_scaling(options, source.is_sparse)
-    tune, notes = options.tune, []
-    is_default = not (options.tune or options.noise or options.penalty)
+    if options.noise and options.scaling is None and scaling != "none":
+        check_declared_units(options.noise)
     is_unscaled_by_default = options.scaling is None and scaling == "none"
-    if is_default and can_cross_validate(source):
+    # Measured errors span few directions, and leave the fit unpenalized in all the others.
+    needs_tuning = not (options.tune or options.penalty) and (
+        options.noise is None or get_empirical_step(options.noise) is not None
+    )
+    tune, is_automatic = options.tune, needs_tuning and can_cross_validate(source)
+    if is_automatic:
         # Unlike a ridge penalty, dropout does not depend on the units of the features. On dense
         # features, it does not improve on ridge enough to pay for its iterative fits.
-        tune = "dropout" if family == "gaussian" or is_unscaled_by_default else "ridge"
-    elif is_default:
+        prefers_dropout = not options.noise and (family == "gaussian" or is_unscaled_by_default)
+        tune = "dropout" if prefers_dropout else "ridge"
+    elif needs_tuning:
         message = (
             "There are too few rows or groups to cross-validate, so the default `alpha` "
             "of 1 was used. Set `penalty` to choose another value."
         )
-        notes.append(Note("not_tuned", message, options=("penalty",)))
-    return TrainSettings.model_construct(
-        **vars(options)
-        | {
-            "family": family,
-            "scaling": scaling,
-            "parameter": TuningParameter.from_options(tune, options.levels) if tune else None,
-            "can_equalize_magnitudes": is_default and is_unscaled_by_default and bool(tune),
-            "notes": notes,
-        }
-    )
+        note = Note("not_tuned", message, options=("penalty",))
+        source = replace(source, notes=[*source.notes, note])
+    has_default_alpha = not (tune or options.penalty) and (needs_tuning or family != "gaussian")
+    cv = options.cv
+    if options.include_out_of_fold:
+        dataset = source.require_dataset("`include_out_of_fold`", options=("include_out_of_fold",))
+        column_count = len(source.columns.labels or ()) + dataset.target_count
+        hint = "Remove `include_out_of_fold`."
+        check_response_limit(
+            2 * dataset.row_count * column_count, hint, options=("include_out_of_fold",)
+        )
+        cv = cv or Cv()
+    if tune or cv or has_default_alpha:
+        source = settle_weight_kind(source, family, is_cross_validated=bool(tune or cv))
+    resolved = {
+        "family": family,
+        "scaling": scaling,
+        "tune": tune,
+        "cv": cv,
+        "is_automatic": is_automatic,
+        "has_default_alpha": has_default_alpha,
+        "can_equalize_magnitudes": is_automatic and is_unscaled_by_default and not options.noise,
+    }
+    return source, TrainSettings.model_construct(**vars(options) | resolved)
+
+
+def resolve_parameter(settings: TrainSettings, scaled: ScaledFeatures) -> TuningParameter | None:
+    """Return what is tuned for the `scaled` features, or None if nothing is."""
+    tune = settings.tune
+    # Dropout would penalize a rare level as little as standardizing its indicator does.
+    has_indicators = scaled.scaling != "none" and (scaled.active & ~scaled.is_centered).any()
+    if settings.is_automatic and has_indicators:
+        tune = "ridge"
+    return TuningParameter.from_options(tune, settings.levels) if tune else None
+
+
+def get_empirical_step(noise: Noise) -> EmpiricalNoise | None:
+    """Return `noise`, or the last step of a sequence, if that is empirical."""
+    step = noise.steps[-1] if noise.kind == "sequence" else noise
+    return step if step.kind == "empirical" else None
+
+
+def _has_classes(source: Source, options: TrainOptions) -> bool:
+    """Return whether the target has labels, or every target has both 0 and 1, and no other value.
+
+    Summaries support only squared error, so their targets are always numbers.
+    """
+    if source.columns.labels or options.positive_label is not None:
+        return True
+    if source.dataset is None:
+        return False
+    positive_counts = np.zeros(source.dataset.target_count)
+    # The first block usually has another number, and the others are then never read.
+    for load_block in source.dataset.iter_loaders():
+        block = load_block()
+        if any(((rows.y != 0) & (rows.y != 1)).any() for rows in (block.training, block.held_out)):
+            return False
+        positive_counts += block.training.y.sum(axis=0)
+    return bool((positive_counts % source.dataset.row_count).all())
 
 
 def _resolve_scaling(options: TrainOptions, is_sparse: bool) -> Scaling:
     if not is_sparse:
-        # Centered features without an intercept would force the mean linear predictor to be 0.
-        # A given `tune`, `noise` or `penalty` refers to standardized features in either case.
-        is_unscaled = not (options.intercept or options.tune or options.noise or options.penalty)
-        return options.scaling or ("none" if is_unscaled else "standardize")
+        # Centered features would give a model without an intercept an offset.
+        return options.scaling or ("standardize_continuous" if options.intercept else "none")
     if options.scaling not in (None, "none"):
         message = (
             f'`scaling` is "{options.scaling}", but centering would make the sparse data dense. '
@@ -100,7 +151,7 @@ def resolve_regularization(
         ridge = float(settings.penalty.to_penalty(scaled, "/penalty").diagonal[0])
     elif settings.penalty:
         ridge = settings.penalty.compute_lambda(scaled.row_count, "/penalty")
-    elif not (settings.parameter or (noise and settings.family == "gaussian")):
+    elif settings.has_default_alpha:
         ridge, notes = _compute_default_lambda(source, settings, scaled, rows)
     return Regularization(1.0, noise if is_effective else None, ridge), notes
 

@@ -1,0 +1,61 @@
+"""A bounded sample of a dataset's rows, which costs no pass of its own over a large file."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from noiseridge.core.data.dataset import Block, BlockLoader, Dataset, Rows
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
+
+_SAMPLE_ROW_COUNT = 10_000
+
+
+@dataclass(frozen=True)
+class SampledDataset(Dataset):
+    """A dataset whose training rows have `indices`, and whose blocks are sampled as they load."""
+
+    _blocks: dict[int, tuple[Rows, Matrix]] = field(default_factory=dict)
+
+    @staticmethod
+    def from_dataset(dataset: Dataset) -> SampledDataset:
+        """Return `dataset` with sampling, or unchanged if it has that already."""
+        if isinstance(dataset, SampledDataset):
+            return dataset
+        # The loaders refer to this copy, since a reference to their own dataset would be a cycle.
+        recorder = SampledDataset(**vars(dataset))
+        return replace(
+            recorder,
+            iter_loaders=lambda: (
+                partial(recorder._load_block, loader) for loader in dataset.iter_loaders()
+            ),
+        )
+
+    def is_sampled(self, indices: Indices) -> Mask:
+        """Return whether each of the training rows at `indices` is in the sample."""
+        # Fibonacci hashing spreads the sample evenly, and aliases no period of the rows. Sparse
+        # rows are in memory, and a sample of them would miss most values of a rare feature.
+        fraction = 1 if self.is_sparse else _SAMPLE_ROW_COUNT / self.row_count
+        return indices.astype(np.uint32) * np.uint32(0x9E3779B9) < fraction * 2**32
+
+    @cached_property
+    def sample(self) -> Rows:
+        """The sampled rows. They are known after any complete pass over the blocks."""
+        return Rows.from_chunks([self._blocks[offset][0] for offset in sorted(self._blocks)])
+
+    @property
+    def ranges(self) -> Matrix:
+        """Each feature's extremes over all rows, after such a pass, with shape (2, p)."""
+        extremes = np.vstack([ranges for _, ranges in self._blocks.values()])
+        return np.array([extremes.min(axis=0), extremes.max(axis=0)])
+
+    def _load_block(self, load_block: BlockLoader) -> Block:
+        block = load_block()
+        rows, offset = block.training, block.training_offset
+        indices = np.arange(offset, offset + len(rows))
+        rows = replace(rows, indices=indices)
+        if len(rows) and offset not in self._blocks:
+            is_sampled = self.is_sampled(indices)
+            sample = rows if is_sampled.all() else rows[np.flatnonzero(is_sampled)]
+            self._blocks[offset] = sample, np.array(rows.x.compute_ranges())
+        return replace(block, training=rows)

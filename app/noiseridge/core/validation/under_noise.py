@@ -1,0 +1,38 @@
+"""The squared error that a fixed noise adds, if new rows have that noise too."""
+
+import numpy as np
+
+from noiseridge.core.data.scaling import ScaledFeatures
+from noiseridge.core.linear.path import RegularizationPath
+from noiseridge.core.noise import Noise
+from noiseridge.core.numerics.arrays import Matrix, Vector
+from noiseridge.core.validation.leave_one_out import MIN_RELATIVE_STRENGTH
+
+
+def compute_noise_errors(noise: Noise, scaled: ScaledFeatures, coefficients: Matrix) -> Vector:
+    """Return b'Pb for each column b of `coefficients` (feature_count, k), in data units."""
+    scaled_coefficients = coefficients * scaled.scales[:, None]
+    products = noise.compute_penalty(scaled).apply_to(scaled_coefficients)
+    errors: Vector = np.maximum(np.vecdot(scaled_coefficients, products, axis=0), 0)
+    return errors
+
+
+def compute_sample_optimism(path: RegularizationPath, strengths: Vector, samples: Matrix) -> Vector:
+    """Return how far b'Pb understates the error of new `samples` (m, p) of an empirical noise.
+
+    That is the mean of (d'b)² with b fitted without the sample d, minus that with b fitted to all.
+    `path` varies a ridge under that noise, and each target has its own entry of `strengths`. The
+    samples are rows of its stacked problem, so this is the formula of leave_one_out.py.
+    """
+    design, spectrum = path.design, path.spectrum
+    weight = design.row_count / len(samples)
+    u = spectrum.factored_directions.project_rows((samples / design.scales)[:, design.active])
+    strengths = np.maximum(strengths, MIN_RELATIVE_STRENGTH * path.half_shrinkage_strengths[0])
+    complements = path.compute_shrinkage_complement(strengths)
+    one_minus_leverage = 1 - weight * np.vecdot(u, u)[:, None]
+    is_interpolated = one_minus_leverage < np.sqrt(np.finfo(float).eps)
+    residuals = np.where(is_interpolated, 0, u @ spectrum.projections)
+    residuals -= u @ (complements * spectrum.projections)
+    divisors = np.where(is_interpolated, 0, one_minus_leverage) + weight * u**2 @ complements
+    optimism: Vector = np.mean((residuals / divisors) ** 2 - residuals**2, axis=0)
+    return optimism
