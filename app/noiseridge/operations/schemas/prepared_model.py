@@ -11,6 +11,7 @@ import numpy as np
 from noiseridge.core.data.typical_range import TypicalRange
 from noiseridge.core.model import LinearModel
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
+from noiseridge.refusals import InvalidInputError
 from noiseridge.source import Columns
 from noiseridge.tables.columns.categories import MISSING_LEVEL
 from noiseridge.tables.columns.encoding import LevelIndices
@@ -177,9 +178,13 @@ class PreparedModel:
         return Layout(features, self.fits, typical, is_boolean, can_impute)
 
     def _impute_numbers(self, numbers: Matrix) -> Matrix:
-        if self.columns.imputer is not None:
+        if self.columns.imputer is None:
+            return np.where(np.isnan(numbers), self._fills, numbers)
+        try:
             return self.columns.imputer.fill_missing(numbers)
-        return np.where(np.isnan(numbers), self._fills, numbers)
+        except np.linalg.LinAlgError:
+            message = "The model is malformed: the covariance of its `imputation` is singular."
+            raise InvalidInputError("invalid_request", message, "/model") from None
 
     @cached_property
     def _fills(self) -> Vector:

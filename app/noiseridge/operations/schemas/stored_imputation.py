@@ -6,7 +6,6 @@ import numpy as np
 
 from noiseridge.core.imputation.covariance import DenseCovariance, FactorCovariance
 from noiseridge.core.imputation.imputer import Imputer
-from noiseridge.core.numerics.triangular import factorize_cholesky
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import RequestModel
 
@@ -61,8 +60,13 @@ class Imputation(RequestModel):
         if (self.scales <= 0).any() or (self.minimums > self.maximums).any():
             return False
         if self.covariance is not None:
-            is_symmetric = np.array_equal(self.covariance, self.covariance.T)
-            return is_symmetric and factorize_cholesky(self.covariance) is not None
+            try:
+                np.linalg.cholesky(self.covariance)
+            except np.linalg.LinAlgError:
+                return False
+            return np.array_equal(self.covariance, self.covariance.T)
         if self.loadings is None or self.residual_variances is None:
             return False
-        return self.loadings.shape[1] <= column_count and bool((self.residual_variances > 0).all())
+        # In standardized columns, training gives loadings up to about 1, and variances from 1e-10.
+        is_in_range = np.abs(self.loadings).max() <= 1e4 and self.residual_variances.min() >= 1e-12
+        return self.loadings.shape[1] <= column_count and bool(is_in_range)

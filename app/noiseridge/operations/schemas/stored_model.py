@@ -189,7 +189,7 @@ class Model(StoredModelMethods, VersionedModel):
         """Return a description of the first inconsistency between the fields, or None."""
         fit_count, feature_count = len(self.names), len(self.feature_names)
         if self.imputation and not self.imputation.is_valid(len(self.fills or ())):
-            return "`imputation` must describe each column of `fills`, with a definite covariance"
+            return "`imputation` must have a valid, nonsingular model of the columns of `fills`"
         input_count = len(self.columns or self.feature_names)
         for name in ("types", "units"):
             if (entries := getattr(self, name)) is not None and len(entries) != input_count:
@@ -208,11 +208,15 @@ class Model(StoredModelMethods, VersionedModel):
             return "`feature_names` is inconsistent with `columns` and `categories`"
         if self.fills is not None and self.fills.keys() != inputs - self.categories.keys():
             return "`fills` must have one number for each numeric column"
+        if self.types and self.types != (_list_column_types(columns) or ["number"] * input_count):
+            return "`types` is inconsistent with `categories`"
         if (self.means is None) != (self.standard_deviations is None):
             return "`means` and `standard_deviations` must be given together"
         for name in ("means", "standard_deviations"):
             if (values := getattr(self, name)) is not None and values.shape != (feature_count,):
                 return f"`{name}` must have one number for each of `feature_names`"
+        if self.standard_deviations is not None and not (self.standard_deviations >= 0).all():
+            return "`standard_deviations` must not be negative"
         for name, effects in (self.missing_effects or {}).items():
             if self.fills is None or name not in inputs or len(effects) != fit_count:
                 return "`missing_effects` needs `fills`, input columns, and a number for each fit"
