@@ -55,6 +55,8 @@ def run_serving():
         directory = Path(directory_name)
         models = {f"sparse{count}": _train_sparse(count, rng) for count in _SPARSE_FEATURE_COUNTS}
         models["table"] = noiseridge.train(table, target="y", penalty={"alpha": 1}).model
+        spectra = _make_spectra(rng)
+        models["spectra"] = noiseridge.train(spectra, spectra.sum(axis=1), missing="fill").model
         command = [*SERVER_COMMANDS["noiseridge"]]
         for name, model in models.items():
             (directory / name).write_text(model.model_dump_json())
@@ -64,6 +66,7 @@ def run_serving():
         with run_command(command, 1) as service, run_command(_PEER_COMMAND, 1) as peer:
             _compare_sparse_widths(service)
             _compare_records(service, peer, table.drop(columns="y").head(1).to_dict("records"))
+            _compare_variants(service, spectra.iloc[0].to_dict())
 
 
 def _compare_sparse_widths(service):
@@ -93,6 +96,20 @@ def _compare_records(service, peer, records):
     _print_comparison(label, response, "FastAPI and scikit-learn", peer_response)
 
 
+def _compare_variants(service, record):
+    """Compare a complete record with one that has two nulls, and one that asks for an interval."""
+    documents = [
+        {"data": {"records": [record]}},
+        {"data": {"records": [record | dict.fromkeys(list(record)[:2])]}},
+        {"data": {"records": [record]}, "interval": 0.9},
+    ]
+    complete, *variants = measure_requests(
+        *((service, _build_request("/v1/models/spectra/predict", each)) for each in documents)
+    )
+    for label, response in zip(("two nulls", "an interval"), variants, strict=True):
+        _print_comparison(f"{len(record)} columns, {label}", response, "A plain record", complete)
+
+
 def _print_comparison(label, response, other_label, other_response):
     seconds, other_seconds = response.seconds, other_response.seconds
     ratio = f"{other_seconds / seconds:.2f}x"
@@ -110,6 +127,12 @@ def _make_table(rng):
         levels = [f"level {index}" for index in range(level_count)]
         table[f"category{level_count}"] = rng.choice(levels, _TRAINING_ROW_COUNT)
     return table
+
+
+def _make_spectra(rng):
+    """Return 600 correlated columns."""
+    common = rng.normal(size=(_TRAINING_ROW_COUNT, 10)) @ rng.normal(size=(10, 600))
+    return pd.DataFrame(common + rng.normal(size=common.shape)).add_prefix("channel")
 
 
 def _fit_pipeline(table):

@@ -26,6 +26,7 @@ from benchmarks.report import (
 )
 
 LEVELS = np.geomspace(1e-5, 10, 100)
+_PREDICT_COMMAND = [EXECUTABLE, "predict", "model.json", "rows.csv", "-o", "predictions.csv"]
 PEER_SCRIPT = """
 import numpy, pandas, sklearn.linear_model
 frame = pandas.read_csv("rows.csv")
@@ -80,6 +81,10 @@ def run_local_workflows():
             run = partial(subprocess.run, cwd=directory, check=True, capture_output=True)
             run_peer_script = partial(run, [sys.executable, "-c", PEER_SCRIPT])
             _compare_workflows("Commands", shape, partial(_run_commands, run), run_peer_script)
+            if shape == SMALL:
+                import_peers = partial(run, [sys.executable, "-c", "import pandas, sklearn"])
+                label = "`predict`, against only importing"
+                _compare_workflows(label, shape, partial(run, _PREDICT_COMMAND), import_peers)
 
 
 def _run_library(x, y):
@@ -93,7 +98,7 @@ def _run_sklearn(x, y):
 
 def _run_commands(run):
     run([EXECUTABLE, "train", "rows.csv", "--target", "y", "--tune", "ridge", "-o", "model.json"])
-    run([EXECUTABLE, "predict", "model.json", "rows.csv", "-o", "predictions.csv"])
+    run(_PREDICT_COMMAND)
 
 
 def _compare_workflows(interface, shape, *workflows):

@@ -1,9 +1,12 @@
 """Lazy imports keep the start of the command line fast."""
 
+import json
 import subprocess
 import sys
 
 import pytest
+
+from tests.service import EXAMPLE_MODEL
 
 
 @pytest.mark.parametrize(
@@ -34,3 +37,18 @@ def test_parser_loads_only_its_command(command, unexpected_modules):
     )
     loaded_modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert unexpected_modules.isdisjoint(loaded_modules)
+
+
+def test_predict_on_a_text_file_loads_neither_scipy_nor_pandas(tmp_path):
+    model = EXAMPLE_MODEL | {
+        "columns": ["a", "zone"],
+        "feature_names": ["a", "zone=north"],
+        "categories": {"zone": ["north"]},
+    }
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    (tmp_path / "new.csv").write_text("a,zone\n$1,north\n")
+    script = "import sys, noiseridge.cli as cli; cli.main(); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "predict", "model.json", "new.csv"]
+    output = subprocess.check_output(command, text=True, cwd=tmp_path).split()
+    assert float(output[1]) == pytest.approx(1.41)
+    assert {"scipy", "pandas"}.isdisjoint(output)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import log_expit, softmax
+lazy from scipy.special import log_expit, softmax
 
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.glm.families import Family

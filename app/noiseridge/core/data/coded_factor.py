@@ -13,12 +13,12 @@ This is a block QR factorization of M = sqrt(weights) * [1, features, targets] i
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from noiseridge.core.data.factor import center_by_reflection, compute_factor
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.numerics import lapack
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+from noiseridge.core.numerics.arrays import CscMatrix, CsrMatrix, Indices, Matrix, Vector
 
 # An indicator is treated as dependent if the others explain all but this fraction of its weight.
 # A pivot that is accepted therefore loses at most four digits.
@@ -34,7 +34,7 @@ class _Strata:
 
     indices: Indices
     weights: Vector
-    averaging: sparse.csc_array
+    averaging: CscMatrix
 
     @staticmethod
     def from_codes(codes: Indices, row_weights: Vector) -> _Strata:
@@ -63,7 +63,7 @@ class _IndicatorFactor:
         factor: The factor of all indicators, with shape (rank, indicator_count).
     """
 
-    basis: sparse.csr_array
+    basis: CsrMatrix
     basis_means: Matrix
     upper: Matrix
     means: Matrix

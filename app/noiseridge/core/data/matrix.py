@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self, override
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, compute_gram, sum_arrays

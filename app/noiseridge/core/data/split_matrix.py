@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import override
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix, RowIndex
-from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.arrays import CsrMatrix, Indices, Mask, Matrix, Vector
 
 # A factorization is more robust to outliers than an iterative solve, so sparse input gets one if
 # neither its dense form nor its Gram matrix has more elements than this.
@@ -30,7 +30,7 @@ class SplitMatrix(FeatureMatrix):
 
     numbers: Matrix
     dense_features: Indices
-    csr: sparse.csr_array
+    csr: CsrMatrix
     indicator_slices: Sequence[slice] = ()
 
     @staticmethod

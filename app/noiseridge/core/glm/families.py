@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import override
 
 import numpy as np
-from scipy.special import expit, logit, xlogy
+lazy from scipy.special import expit, logit, xlogy
 
 from noiseridge.core.glm.predictor import ExpectedLoss, NoisyPredictor
 from noiseridge.core.glm.quadrature import compute_expected_logistic_loss

@@ -4,6 +4,7 @@ BLAS's own threads would oversubscribe the cores, and rounding varies with their
 """
 
 import ctypes
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +14,7 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
-# This import loads scipy's BLAS, so that ThreadpoolController finds it.
-import noiseridge.core.numerics.lapack  # noqa: F401
+from noiseridge.core.numerics import lapack
 
 _ACCELERATE_PATH = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 _OPENBLAS_SETTER_NAMES = [
@@ -87,6 +87,10 @@ def _restore_values(values: dict[int, int]) -> None:
 @cache
 def _find_settings() -> list[_ThreadSetting]:
     """Return the thread setting of each loaded BLAS library."""
+    # The controller finds only loaded libraries. With this variable, which the commands set,
+    # scipy's own OpenBLAS starts with one thread, so its slow import can wait until it is needed.
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        lapack.load_library()
     controllers = ThreadpoolController().select(user_api="blas").lib_controllers
     settings = list(map(_to_setting, controllers))
     if sys.platform == "darwin":

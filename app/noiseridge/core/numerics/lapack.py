@@ -11,8 +11,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import LowLevelCallable
-from scipy.linalg import cython_lapack
+lazy from scipy import LowLevelCallable
+lazy from scipy.linalg import cython_lapack
 
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 
@@ -210,5 +210,6 @@ def _load_routine(name: str) -> Any:
     return ctypes.CFUNCTYPE(None)(get_pointer(exported.function, exported.signature.encode()))
 
 
-# An incompatible build then fails on import, and not in the middle of a request.
-_load_routine("dpotrf")
+def load_library() -> None:
+    """Load scipy's LAPACK and BLAS now, or raise RuntimeError if the build is incompatible."""
+    _load_routine("dpotrf")

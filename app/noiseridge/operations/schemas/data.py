@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy import sparse
+lazy from scipy import sparse
 
 from noiseridge.core.data.dataset import Dataset, Rows, compute_split_masks
 from noiseridge.core.data.matrix import FeatureMatrix

@@ -101,4 +101,5 @@ def parse_labels(
             is_missing = level in file_markers
         texts.append(text)
         levels.append(None if is_missing else level)
-    return LabelColumn(encoded.indices.to_numpy(), texts, levels)
+    # pyarrow's `to_numpy` would import pandas, if it is installed.
+    return LabelColumn(np.from_dlpack(encoded.indices), texts, levels)

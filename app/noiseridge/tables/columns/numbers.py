@@ -151,7 +151,7 @@ def parse_numbers(
         distinct_values, distinct_formats = _parse_formatted_numbers(
             pl.Series(encoded.dictionary).str.strip_chars(), separator, missing_markers
         )
-        rows, codes = unparsed_rows.to_numpy(), encoded.indices.to_numpy()
+        rows, codes = unparsed_rows.to_numpy(), np.from_dlpack(encoded.indices)
         values[rows], formats[rows] = distinct_values[codes], distinct_formats[codes]
     return values, formats
 

@@ -10,11 +10,11 @@ from noiseridge.tables.fork_safety import claim_polars_pool
 from noiseridge.tables.formats.arrow import ARROW_FILE_SIGNATURE, ArrowTable, MemoryTable
 from noiseridge.tables.formats.compression import ZIP_SIGNATURE, decompress_file
 from noiseridge.tables.formats.delimited import DelimitedTable
-from noiseridge.tables.formats.parquet import ParquetTable
 from noiseridge.tables.formats.svmlight import SparseRows, detect_label_style, read_svmlight
 from noiseridge.tables.formats.table import Table
-from noiseridge.tables.formats.workbook import WorkbookTable
 from noiseridge.tables.read_options import ReadOptions
+lazy from noiseridge.tables.formats.parquet import ParquetTable
+lazy from noiseridge.tables.formats.workbook import WorkbookTable
 
 # The path of a file, or the columns of a data frame.
 type TableInput = Path | pa.Table

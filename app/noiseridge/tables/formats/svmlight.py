@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import sparse
+lazy from scipy import sparse
 
 from noiseridge.core.numerics.arrays import Vector
 from noiseridge.limits import check_decoding_limit, check_sparse_feature_limit
