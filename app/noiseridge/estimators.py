@@ -172,7 +172,7 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
                 field.name for field in x.schema if pa.types.is_dictionary(field.type)
             ]
         try:
-            self.answer_ = train(x, y, **options)
+            self.answer_ = train(x, y, progress=False, **options)
         except InvalidInputError as error:
             if "categorical" in error.options:
                 error.add_note('In an estimator, use `astype("category")` for `categorical`.')

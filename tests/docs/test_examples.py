@@ -51,7 +51,7 @@ def test_examples_print_the_documented_output(page, server, tmp_path, monkeypatc
         else:
             exec(code, namespace)
             assert capsys.readouterr().out.splitlines() == re.findall(
-                r"^# ?> (.*)", code, re.MULTILINE
+                r"^# ?> ?(.*)", code, re.MULTILINE
             )
 
 

@@ -28,7 +28,7 @@ from noiseridge.operations.predict.predictions import Predictions
 from noiseridge.operations.predict.schemas import PredictAnswer
 from noiseridge.operations.registry import OPERATIONS
 from noiseridge.operations.ridge import RidgeAnswer
-from noiseridge.operations.schemas.methods import Presentable, attach_request
+from noiseridge.operations.schemas.methods import Presentable, attach_context
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.schemas.stored_model import Model as Model
 from noiseridge.operations.summary import SummaryAnswer
@@ -101,6 +101,7 @@ def train(
     noise: Spec | None = None,
     penalty: Spec | None = None,
     positive_label: str | None = None,
+    include_out_of_fold: bool = False,
     **options: Unpack[DataOptions],
 ) -> TrainAnswer:
     """Return a `model` for `predict`, trained under a fixed `noise` or a tuned one.
@@ -124,7 +125,7 @@ def predict(
     """Return a row of predictions for each row of `x`, which may also be a list of dicts.
 
     `model` is a model from `train`, its JSON as a dict, or the path of a file that holds that JSON,
-    as written by `model.model_dump_json()`.
+    as written by `model.save`.
     """
     with show_progress(options.pop("progress", True)), configure_computation():
         model = (
@@ -138,7 +139,9 @@ def predict(
         request, partitions = build_request(
             OPERATIONS["predict"], x, {"model": model, "interval": interval, **fields, **options}
         )
-        return Predictions(model, request, partitions).to_response()
+        response = Predictions(model, request, partitions).to_response()
+    attach_context(response, {"index": x.index} if hasattr(x, "iloc") else {})
+    return response
 
 
 def ridge(
@@ -249,5 +252,5 @@ def _run_operation[T: Presentable](
     with show_progress(options.pop("progress", True)), configure_computation():
         request, partitions = build_request(OPERATIONS[name], x, arguments | options)
         response: T = OPERATIONS[name].execute(request, partitions, lambda: None)
-    attach_request(response, request)
+    attach_context(response, dict(request))
     return response

@@ -81,7 +81,7 @@ def describe_attenuation(response: AttenuationAnswer, context: Context) -> Descr
         _format_change(response.dataset, index, response.original, response.attenuated) + ".",
     ]
     fits = {"original": response.original, "attenuated": response.attenuated}
-    columns = {"reliability": response.reliability}
+    columns = {"reliability": np.r_[np.nan, response.reliability]}
     return _compare_fits(sentences, response.dataset, fits, columns, response.reliability < 1)
 
 
@@ -91,7 +91,7 @@ def describe_correction(response: CorrectionAnswer, context: Context) -> Descrip
     index = int(np.argmax(np.where(has_error, changes, -1)))
     change = _format_change(response.dataset, index, naive, corrected)
     intervals = corrected.confidence_intervals
-    level = context.get("confidence_level", 0.95 if context else None)
+    level = context.get("confidence_level")
     coverage = "confidence" if level is None else f"{100 * level:.10g}%"
     if intervals is not None and not np.isnan(intervals[index]).any():
         change += f" ({coverage} interval: {' to '.join(map(format_number, intervals[index]))})"
@@ -99,10 +99,13 @@ def describe_correction(response: CorrectionAnswer, context: Context) -> Descrip
     sentences = [f"Corrected for the measurement error of {feature_count}.", f"{change}."]
     fits = {"naive": naive, "corrected": corrected}
     columns = {}
+    if corrected.standard_errors is not None:
+        intercept_variance = np.nan if corrected.covariance is None else corrected.covariance[0, 0]
+        columns["standard_error"] = np.r_[np.sqrt(intercept_variance), corrected.standard_errors]
     for prefix, fit in (("", corrected), ("naive_", naive)):
         if fit.confidence_intervals is not None:
-            columns[f"{prefix}lower"], columns[f"{prefix}upper"] = fit.confidence_intervals.T
-            columns.setdefault("standard_error", corrected.standard_errors)
+            bounds = np.insert(fit.confidence_intervals, 0, np.nan, axis=0)
+            columns[f"{prefix}lower"], columns[f"{prefix}upper"] = bounds.T
     return _compare_fits(sentences, response.dataset, fits, columns, has_error, coverage)
 
 
@@ -117,7 +120,7 @@ def _compare_fits(
     """Return a description with a column and a series for each of `fits` that is not None.
 
     The features with `has_error` rank first, and then those with the largest scaled coefficients
-    in the first fit. `extra_columns` have no intercept, and `coverage` is that of any intervals.
+    in the first fit. `coverage` is that of any confidence intervals.
     """
     fits = {name: fit for name, fit in fits.items() if fit}
     first_fit = next(iter(fits.values()), None)
@@ -136,7 +139,7 @@ def _compare_fits(
             bounds = fit.confidence_intervals.T
         scaled_bounds = None if bounds is None else list((bounds * dataset.scales)[:, indices])
         series.append(Series(label, fit.scaled_coefficients[indices], scaled_bounds))
-    columns |= {name: np.r_[np.nan, values] for name, values in (extra_columns or {}).items()}
+    columns.update(extra_columns or {})
     names = dataset.feature_names
     value_label = "coefficient" if (dataset.scales == 1).all() else "scaled coefficient"
     reason = f"with smaller {value_label}s" if first_fit and has_error is None else ""

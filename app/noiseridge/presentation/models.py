@@ -116,7 +116,7 @@ def _format_target(response: TrainAnswer, index: int) -> Iterator[str]:
         yield f"{selection}."
     scores = {
         "Cross-validation": metrics.cross_validation,
-        "Cross-validation with the noise in new rows": getattr(metrics, "under_noise", None),
+        "Cross-validation with the noise in new rows": metrics.under_noise,
         f"On {format_count(response.dataset.rows_held_out, 'held-out row')}": metrics.holdout,
         "Intercept-only baseline": metrics.baseline,
     }
@@ -127,7 +127,7 @@ def _format_score(score: Score) -> str:
     return ", ".join(
         template.format(value)
         for name, template in _SCORE_TEMPLATES.items()
-        if (value := getattr(score, name, None)) is not None
+        if (value := getattr(score, name)) is not None
     ) or (f"deviance {score.deviance:.5g}")
 
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from pydantic import BaseModel
 lazy import pandas
 lazy import polars
 lazy from matplotlib.figure import Figure
@@ -69,7 +68,6 @@ class StoredModelMethods(Presentable):
         return load_model(Path(path))
 
 
-def attach_request(response: Presentable, request: BaseModel, **context: Any) -> None:
-    """Let `response` describe the options of its `request`, without keeping the data alive."""
-    response._context.update((name, value) for name, value in request if name != "data")
-    response._context.update(context)
+def attach_context(response: Presentable, context: dict[str, Any]) -> None:
+    """Give `response` the fields of its request, except the data, which it must not keep alive."""
+    response._context.update(context, data=None)
