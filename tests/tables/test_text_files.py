@@ -150,7 +150,7 @@ def test_percentages_become_fractions_with_note():
 
 @pytest.mark.parametrize("max_cache_bytes", [0, 1e9])
 def test_file_of_many_chunks_gives_correct_fit_and_line_numbers(monkeypatch, max_cache_bytes):
-    monkeypatch.setattr("noiseridge.tables.reader._MAX_CACHE_BYTES", max_cache_bytes)
+    monkeypatch.setattr("noiseridge.tables.formats.table._MAX_RESIDENT_BYTES", max_cache_bytes)
     x, y = make_regression(70_000, 6)
     frame = pd.DataFrame(x).add_prefix("x").assign(price=y)
     content = frame.assign(remark='two\n"lines"').to_csv(index=False)

@@ -60,7 +60,7 @@ def test_typed_file_gives_same_fit_as_reference_csv(name):
 
 
 def test_streamed_parquet_gives_same_fit(monkeypatch):
-    monkeypatch.setattr("noiseridge.tables.formats.parquet._MAX_POLARS_BYTES", 0)
+    monkeypatch.setattr("noiseridge.tables.formats.table._MAX_RESIDENT_BYTES", 0)
     assert_fits(fit_file(EQUIVALENT_FILES["row groups"]))
 
 

@@ -58,7 +58,7 @@ def test_result_is_independent_of_blocks_row_order_and_format(seed, tmp_path, mo
         "noiseridge.tables.formats.delimited._CHUNK_BYTES", int(rng.integers(60, 500))
     )
     monkeypatch.setattr("noiseridge.tables.formats.columnar.compute_block_row_count", lambda _: 17)
-    monkeypatch.setattr("noiseridge.tables.reader._MAX_CACHE_BYTES", rng.choice([0, 1e9]))
+    monkeypatch.setattr("noiseridge.tables.formats.table._MAX_RESIDENT_BYTES", rng.choice([0, 1e9]))
     frame[::-1].to_csv(tmp_path / "reversed.csv", index=False)
     shuffled.to_parquet(tmp_path / "shuffled.parquet", index=False, row_group_size=50)
     file_sets = [["plain.csv"], ["reversed.csv"], ["shuffled.parquet"]]

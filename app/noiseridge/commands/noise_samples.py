@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from noiseridge.operations.columns import preview_columns
 from noiseridge.refusals import InvalidInputError, Refusal
-from noiseridge.tables.preview import preview_columns
 from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.source import InputPartition, read_source
 
@@ -26,7 +26,7 @@ def read_empirical_noise(path: Path, arguments: Namespace) -> dict[str, Any]:
         decimal=arguments.decimal, text_encoding=arguments.text_encoding, header_row=1
     )
     try:
-        previews = preview_columns(path, read_options, target=None).columns
+        previews = preview_columns(path, read_options).columns
         names = [column.name for column in previews if column.kind == "number"]
         if not names:
             raise InvalidInputError("no_features", "The file has no numeric column.")

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from noiseridge.core.data.scaling import Scaling
 from noiseridge.library.inputs import build_request, check_unnamed_matrix
 from noiseridge.operations.attenuation import AttenuationAnswer
-from noiseridge.operations.columns import ColumnsAnswer
+from noiseridge.operations.columns.schemas import ColumnsAnswer
 from noiseridge.operations.correction import CorrectionAnswer
 from noiseridge.operations.decomposition import DecompositionAnswer
 from noiseridge.operations.equivalence import EquivalenceAnswer

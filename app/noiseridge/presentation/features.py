@@ -12,7 +12,7 @@ from noiseridge.presentation.description import (
     format_number,
 )
 from noiseridge.refusals import quote_text
-lazy from noiseridge.operations.columns import ColumnsAnswer
+lazy from noiseridge.operations.columns.schemas import ColumnsAnswer
 lazy from noiseridge.operations.decomposition import DecompositionAnswer
 lazy from noiseridge.operations.schemas.base import OperationResponse
 lazy from noiseridge.operations.svd import SvdAnswer

@@ -9,6 +9,7 @@ from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.imputation.estimation import fit_imputer, get_sample_size
 from noiseridge.source import Columns
+from noiseridge.tables.columns.encoding import BlockEncoder
 from noiseridge.tables.columns.statistics import ColumnStatistics
 from noiseridge.tables.partitions import InputPartition
 from noiseridge.tables.reader import TableReader
@@ -41,7 +42,7 @@ class RowSampler:
     def sample_partition(self, partition: InputPartition) -> list[Rows]:
         """Return the sampled rows, with only their numeric features, and NaN where missing."""
         reader = self.open_reader(partition)
-        encoder = replace(reader.create_encoder(self.columns), is_coded=True)
+        encoder = BlockEncoder(self.columns, is_coded=True)
         samples, offset = [], 0
         for block in reader.iter_parsed_blocks():
             rows = encoder.encode_block(block, slice(None), offset).training

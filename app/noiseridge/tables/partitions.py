@@ -1,10 +1,9 @@
-"""The partitions of an input: how to read each one consistently, and how to locate a row."""
+"""The partitions of an input, and how to read each one consistently."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
@@ -18,10 +17,8 @@ from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 from noiseridge.limits import get_limits
 from noiseridge.refusals import InvalidInputError, Refusal, format_names
 from noiseridge.source import Columns
-from noiseridge.tables.columns import totals
+from noiseridge.tables.columns.encoding import BlockEncoder
 from noiseridge.tables.columns.roles import ColumnRoles
-from noiseridge.tables.columns.statistics import ColumnStatistics, merge_statistics
-from noiseridge.tables.columns.validation import RowLocation
 from noiseridge.tables.formats import TableInput, open_table
 from noiseridge.tables.formats.svmlight import SparseRows
 from noiseridge.tables.formats.table import Table
@@ -85,7 +82,7 @@ class ReadPlan:
     def open_reader(self, partition: InputPartition) -> TableReader:
         """Return a reader of `partition` that has the features in the order of the plan."""
         with prefix_errors(partition):
-            table = _open_dense_table(partition, self.read_options)
+            table = open_dense_table(partition, self.read_options)
             self._check_same_columns(TableReader(table, self.read_options, self.text_columns).roles)
             read_options = replace(self.read_options, features=self.feature_columns)
             return TableReader(table, read_options, self.text_columns)
@@ -125,57 +122,6 @@ class ReadPlan:
             )
 
 
-@dataclass(frozen=True)
-class ScannedFiles:
-    """The scan results regrouped by file, for the checks and messages that refer to a file.
-
-    `scans` has one result for each of `partitions`. `first_table` is the open first partition.
-    """
-
-    partitions: Sequence[InputPartition]
-    scans: Sequence[ScanResult]
-    read_options: ReadOptions
-    first_table: Table
-
-    def locate_row(self, row: int) -> RowLocation:
-        """Return the file and the line of `row`, an index into the rows of all partitions."""
-        for partition, statistics, _ in self._iter_files():
-            if row < statistics.row_count:
-                return self._locate_row_in_file(partition, row)
-            row -= statistics.row_count
-        raise IndexError(row)
-
-    def reject_total_rows(self) -> None:
-        """Raise an error if a file has a row that holds the sums or means of its other rows."""
-        for partition, statistics, is_complete in self._iter_files():
-            if not is_complete:
-                continue
-            row, label = totals.find_sum_row(statistics), None
-            if row is None and (candidates := totals.find_candidate_rows(statistics)):
-                table = self._open_file(partition)
-                row, label = totals.find_total_label(table, candidates) or (None, None)
-            if row is not None:
-                raise totals.make_total_row_error(self._locate_row_in_file(partition, row), label)
-
-    def _iter_files(self) -> Iterator[tuple[InputPartition, ColumnStatistics, bool]]:
-        """Yield each file's first partition, its statistics, and whether it was fully scanned."""
-        pairs = zip(self.partitions, self.scans, strict=True)
-        for _, file_pairs in groupby(pairs, lambda pair: pair[0].message_prefix):
-            partitions, scans = zip(*file_pairs, strict=True)
-            statistics = merge_statistics(scan.statistics for scan in scans)
-            yield partitions[0], statistics, all(scan.is_complete for scan in scans)
-
-    def _locate_row_in_file(self, partition: InputPartition, row: int) -> RowLocation:
-        table = self._open_file(partition)
-        return RowLocation(partition.message_prefix, table.line_unit, table.get_line_number(row))
-
-    def _open_file(self, partition: InputPartition) -> Table:
-        """Return the table of the whole file that contains `partition`."""
-        if partition is self.partitions[0] and partition.row_group is None:
-            return self.first_table
-        return _open_dense_table(replace(partition, row_group=None), self.read_options)
-
-
 def iter_block_loaders(
     readers: Iterable[TableReader], columns: Columns
 ) -> Iterator[Callable[[], Block]]:
@@ -191,12 +137,12 @@ def iter_block_loaders(
         max_row_count *= 2  # Encoding does not widen these blocks, so split only oversized ones.
     loaders: list[Callable[[], Block]] = []
     row_count = training_row_offset = 0
+    encoder = BlockEncoder(columns, is_coded=columns.has_many_levels)
 
     def load_joined_block(loaders: list[Callable[[], Block]]) -> Block:
         return Block.from_chunks([load_block() for load_block in loaders])
 
     for reader in readers:
-        encoder = replace(reader.create_encoder(columns), is_coded=columns.has_many_levels)
         for block in reader.iter_parsed_blocks():
             for rows in split_range(len(block.values), max_row_count):
                 loaders.append(partial(encoder.encode_block, block, rows, training_row_offset))
@@ -219,7 +165,8 @@ def prefix_errors(partition: InputPartition) -> Iterator[None]:
         raise
 
 
-def _open_dense_table(partition: InputPartition, read_options: ReadOptions) -> Table:
+def open_dense_table(partition: InputPartition, read_options: ReadOptions) -> Table:
+    """Return the table of `partition`, which is one of several and so must not be svmlight."""
     table = open_table(partition.content, read_options, partition.row_group)
     if isinstance(table, SparseRows):
         message = "A svmlight file cannot be read together with other files. Concatenate them."

@@ -10,7 +10,6 @@ from noiseridge.core.data.reduction import (
     reduce_block,
 )
 from noiseridge.core.numerics.parallel import map_in_parallel
-from noiseridge.limits import get_limits
 from noiseridge.source import Columns, DecimalSeparator
 from noiseridge.tables.columns.cells import BlockParser, ParsedBlock
 from noiseridge.tables.columns.decimal_separator import (
@@ -22,16 +21,8 @@ from noiseridge.tables.columns.inference import should_stop_scan
 from noiseridge.tables.columns.labels import parse_labels
 from noiseridge.tables.columns.roles import resolve_roles
 from noiseridge.tables.columns.statistics import ColumnStatistics
-from noiseridge.tables.formats.table import BlockLoader, Table
+from noiseridge.tables.formats.table import BlockLoader, Table, get_max_resident_value_count
 from noiseridge.tables.read_options import ReadOptions
-
-# Parsed blocks are cached for later passes up to this size, and up to this fraction of the memory
-# limit. A larger table is parsed again in each pass.
-_MAX_CACHE_BYTES = 200e6
-_MAX_CACHE_MEMORY_FRACTION = 1 / 8
-# The row count of a text file is an estimate, so the cache may outgrow its limit by this factor.
-_CACHE_OVERRUN_FACTOR = 1.5
-_BYTES_PER_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -61,24 +52,19 @@ class TableReader:
         self,
         table: Table,
         read_options: ReadOptions,
-        text_columns: Collection[str] | None,
+        text_columns: Collection[str] | None = None,
         model_levels: Sequence[Collection[str]] = (),
     ) -> None:
         roles = resolve_roles(table, read_options, text_columns)
         separator = read_options.decimal or detect_separator_in_sample(table, roles.numeric)
         # The closure must not refer to `self`: in a cycle, the rows would outlive the request.
         get_separator = cache(lambda: separator or detect_separator_in_table(table, roles.numeric))
-        self.table, self.roles, self._known_separator = table, roles, separator
+        self.table, self.roles, self.read_options = table, roles, read_options
+        self._known_separator = separator
         levels_by_column = dict(zip(roles.features, model_levels, strict=False))
         self._parser = BlockParser(roles, read_options, get_separator, levels_by_column)
         self._get_separator = get_separator
-        self._cached_blocks: list[ParsedBlock] | None = None
-
-    def _get_observed_separator(self) -> DecimalSeparator | None:
-        """Return the decimal separator, or None if no cell that was parsed so far needed one."""
-        if not (self._known_separator or self._get_separator.cache_info().currsize):
-            return None
-        return "," if self._get_separator() == "," else "."
+        self._cached_blocks: list[ParsedBlock] = []
 
     def read_declared_group_order(self) -> list[str] | None:
         """Return the levels of the groups column, as `Table.read_ordered_categories` does."""
@@ -87,7 +73,7 @@ class TableReader:
             return None
         is_verbatim = column in self.roles.verbatim
         labels = parse_labels(
-            cells, self._parser.read_options, self._get_separator, is_verbatim=is_verbatim
+            cells, self.read_options, self._get_separator, is_verbatim=is_verbatim
         )
         return [level for level in labels.levels if level is not None]
 
@@ -106,14 +92,9 @@ class TableReader:
 
     def iter_parsed_blocks(self) -> Iterator[ParsedBlock]:
         """Yield the parsed blocks, from the cache if `scan_table` filled it."""
-        if self._cached_blocks is not None:
+        if self._cached_blocks:
             return iter(self._cached_blocks)
         return self.map_blocks(lambda block, _: block)
-
-    def create_encoder(self, columns: Columns) -> BlockEncoder:
-        """Return the encoder that converts this table's blocks to the features in `columns`."""
-        names = self.roles.get_names([*self.roles.features, *self.roles.targets])
-        return BlockEncoder(columns, names, has_weights=self.roles.weights is not None)
 
     def scan_table(self, columns: Columns | None, *, use_cache: bool) -> ScanResult:
         """Parse every block, and return the merged statistics.
@@ -121,10 +102,10 @@ class TableReader:
         If `columns` is given, the same pass also encodes the rows and reduces them to a summary.
         With `use_cache`, the parsed blocks are kept for `iter_parsed_blocks` if they fit.
         """
-        encoder = self.create_encoder(columns) if columns else None
-        max_bytes = min(_MAX_CACHE_BYTES, get_limits().memory_bytes * _MAX_CACHE_MEMORY_FRACTION)
-        row_bytes = _BYTES_PER_CELL * len(self.roles.used)
-        is_caching = use_cache and self.table.estimated_row_count * row_bytes <= max_bytes
+        encoder = BlockEncoder(columns) if columns else None
+        max_cached_row_count = (
+            get_max_resident_value_count() / len(self.roles.used) if use_cache else 0
+        )
         cached_blocks: list[ParsedBlock] = []
         statistics, is_complete = ColumnStatistics(), True
 
@@ -137,22 +118,22 @@ class TableReader:
             return block, block_statistics, reduction
 
         def iter_reductions() -> Iterator[Reduction]:
-            nonlocal is_complete, is_caching
+            nonlocal is_complete
             for block, block_statistics, reduction in self.map_blocks(add_reduction):
                 if should_stop_scan(self.roles, statistics):
                     is_complete = False
                     return
                 statistics.append_rows(block_statistics)
-                if statistics.row_count * row_bytes > _CACHE_OVERRUN_FACTOR * max_bytes:
-                    is_caching = False
+                cached_blocks.append(block)
+                if max(statistics.row_count, self.table.estimated_row_count) > max_cached_row_count:
                     cached_blocks.clear()
-                if is_caching:
-                    cached_blocks.append(block)
                 if reduction:
                     yield reduction
 
         # Merging consumes the generator, so it drives the pass even if there is no encoder.
         reduction = merge_reductions(iter_reductions())
-        self._cached_blocks = cached_blocks if is_caching else None
-        separator = self._get_observed_separator()
+        self._cached_blocks = cached_blocks
+        separator: DecimalSeparator | None = None
+        if self._known_separator or self._get_separator.cache_info().currsize:
+            separator = "," if self._get_separator() == "," else "."
         return ScanResult(statistics, is_complete, reduction if encoder else None, separator)

@@ -16,13 +16,12 @@ row count. If the encoding does not depend on the statistics, step 1 computes th
 input is read once.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from noiseridge.core.data.dataset import BlockLoader, Dataset, Rows
+from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.reduction import Reduction, merge_reductions
 from noiseridge.core.data.split_matrix import SplitMatrix
 from noiseridge.refusals import InvalidInputError, Refusal
@@ -32,10 +31,9 @@ from noiseridge.tables.columns.encoding import derive_encoding
 from noiseridge.tables.columns.group_order import sort_groups
 from noiseridge.tables.columns.inference import (
     find_boolean_columns,
-    find_mistyped_columns,
     find_units,
 )
-from noiseridge.tables.columns.statistics import IMPUTED, ColumnStatistics, merge_statistics
+from noiseridge.tables.columns.statistics import IMPUTED
 from noiseridge.tables.columns.validation import ColumnValidator
 from noiseridge.tables.formats import open_table
 from noiseridge.tables.formats.parquet import count_row_groups
@@ -43,54 +41,24 @@ from noiseridge.tables.formats.svmlight import SparseRows
 from noiseridge.tables.imputation import RowSampler, add_imputer
 from noiseridge.tables.partitions import (
     InputPartition,
-    ReadPlan,
-    ScannedFiles,
     iter_block_loaders,
     prefix_errors,
 )
 from noiseridge.tables.read_options import ReadOptions
-from noiseridge.tables.reader import ScanResult, TableReader
+from noiseridge.tables.reader import TableReader
+from noiseridge.tables.scan import InputScan, PartitionMapper, scan_input
 from noiseridge.tables.suggestions import complete_rejection
 
-__all__ = ["InputPartition", "PartitionMapper", "list_partitions", "read_source", "scan_input"]
-
-# A replacement for the built-in `map` that may run on a cluster. It must preserve the order.
-type PartitionMapper = Callable[
-    [Callable[[InputPartition], Any], Sequence[InputPartition]], Iterable[Any]
-]
-
-
-@dataclass(frozen=True)
-class InputScan:
-    """The last scan of the input, in which every column was parsed as its final type.
-
-    Attributes:
-        first_reader: The reader of the first partition, which defines the column roles: which
-            columns are features, targets, weights, groups and the holdout marker.
-        plan: The same roles, in the form in which they are applied to every partition.
-        open_reader: Returns the reader of a partition, for a later pass.
-        results: The result of each partition.
-        statistics: The merged statistics of all `results`.
-    """
-
-    first_reader: TableReader
-    plan: ReadPlan
-    open_reader: Callable[[InputPartition], TableReader]
-    results: list[ScanResult]
-    statistics: ColumnStatistics
+__all__ = ["InputPartition", "PartitionMapper", "list_partitions", "read_source"]
 
 
 def list_partitions(paths: Sequence[Path], by_row_group: bool) -> list[InputPartition]:
     """Return a partition for each path or, with `by_row_group`, for each Parquet row group."""
-    partitions = []
-    for path in paths:
-        prefix = f"{path}: "
-        row_group_count = count_row_groups(path) if by_row_group else 0
-        if row_group_count:
-            partitions += [InputPartition(path, prefix, index) for index in range(row_group_count)]
-        else:
-            partitions.append(InputPartition(path, prefix))
-    return partitions
+    return [
+        InputPartition(path, f"{path}: ", row_group)
+        for path in paths
+        for row_group in range(count_row_groups(path) if by_row_group else 0) or [None]
+    ]
 
 
 def read_source(
@@ -126,19 +94,17 @@ def read_source(
     scan, columns = result
     roles, statistics = scan.first_reader.roles, scan.statistics
     if read_options.missing == "fill" and columns.fills and not read_options.replicates:
-        check_source(Source(columns, _build_dataset(scan, columns, partitions), 0))
+        check_source(Source(columns, _build_dataset(scan, columns), 0))
         sampler = RowSampler.from_statistics(scan.open_reader, columns, statistics)
         samples = (mapper or map)(sampler.sample_partition, partitions)
         columns = add_imputer(columns, samples, statistics)
     return Source(
         columns=columns,
-        dataset=_build_dataset(scan, columns, partitions),
+        dataset=_build_dataset(scan, columns),
         held_out_row_count=statistics.held_out_row_count,
         dropped_row_count=statistics.dropped_row_count,
         imputed_columns=list(statistics.get_occurrences(IMPUTED)),
-        reduction=_compute_reduction(scan, columns, partitions, mapper)
-        if needs_reduction
-        else None,
+        reduction=_compute_reduction(scan, columns, mapper) if needs_reduction else None,
         notes=[
             *notes.make_parsing_notes(roles, read_options, statistics),
             *notes.make_encoding_notes(columns),
@@ -160,15 +126,14 @@ def _scan_and_validate(
         table = open_table(first_partition.content, read_options, first_partition.row_group)
         if isinstance(table, SparseRows):
             return _build_sparse_source(table, read_options, len(partitions))
-        first_reader = TableReader(table, read_options, text_columns=None)
+        first_reader = TableReader(table, read_options)
 
-    scan = scan_input(first_reader, partitions, read_options, needs_reduction, mapper)
+    scan = scan_input(first_reader, partitions, needs_reduction, mapper)
     roles, statistics = scan.first_reader.roles, scan.statistics
 
-    files = ScannedFiles(partitions, scan.results, read_options, table)
     # This check is first, or a "Total" label in a numeric column would be reported as a bad cell.
-    files.reject_total_rows()
-    validator = ColumnValidator(roles, read_options, statistics, files.locate_row)
+    scan.reject_total_rows()
+    validator = ColumnValidator(roles, read_options, statistics, scan.locate_row)
     validator.check_cells()
     validator.check_rows()
 
@@ -185,59 +150,15 @@ def _scan_and_validate(
     )
 
 
-def scan_input(
-    first_reader: TableReader,
-    partitions: Sequence[InputPartition],
-    read_options: ReadOptions,
-    needs_reduction: bool,
-    mapper: PartitionMapper | None,
-) -> InputScan:
-    """Scan all `partitions`, repeating until the statistics agree with every column's type.
-
-    The loop terminates because a column that changes from numeric to text never changes back.
-    """
-    final_text_columns: set[str] = set()
-    open_reader: Callable[[InputPartition], TableReader]
-    while True:
-        plan = ReadPlan.from_roles(first_reader.roles, read_options, needs_reduction)
-        if len(partitions) == 1 and mapper is None:
-            # One reader serves every pass, and can therefore cache its parsed blocks.
-            open_reader = partial(_reuse_reader, first_reader)
-            results = [first_reader.scan_table(plan.columns_to_reduce, use_cache=True)]
-        else:
-            open_reader, map_partitions = plan.open_reader, mapper or map
-            results = list(map_partitions(plan.scan_partition, partitions))
-        statistics = merge_statistics(result.statistics for result in results)
-
-        mistyped = find_mistyped_columns(first_reader.roles, statistics) - final_text_columns
-        if not mistyped:
-            return InputScan(first_reader, plan, open_reader, results, statistics)
-        changed_to_text = mistyped - plan.text_columns
-        changed_to_numeric = mistyped & plan.text_columns
-        final_text_columns |= changed_to_text
-        text_columns = (plan.text_columns | changed_to_text) - changed_to_numeric
-        first_reader = TableReader(first_reader.table, read_options, text_columns)
-
-
-def _reuse_reader(reader: TableReader, _: InputPartition) -> TableReader:
-    return reader
-
-
-def _build_dataset(
-    scan: InputScan, columns: Columns, partitions: Sequence[InputPartition]
-) -> Dataset:
+def _build_dataset(scan: InputScan, columns: Columns) -> Dataset:
     """Return a dataset that reads the rows, encoded as `columns` describes, when it is iterated."""
-
-    def iter_loaders() -> Iterator[BlockLoader]:
-        return iter_block_loaders(map(scan.open_reader, partitions), columns)
-
     return Dataset(
         row_count=scan.statistics.training_row_count,
         feature_count=len(columns.features),
         stored_column_count=len(columns.inputs if columns.has_many_levels else columns.features),
         # Without a target, as in an SVD, the encoder supplies one column of zeros.
         target_count=max(len(columns.targets), 1),
-        iter_loaders=iter_loaders,
+        iter_loaders=lambda: iter_block_loaders(map(scan.open_reader, scan.partitions), columns),
         group_count=len(columns.groups),
         one_hot_slices=columns.get_one_hot_slices(),
     )
@@ -246,7 +167,6 @@ def _build_dataset(
 def _compute_reduction(
     scan: InputScan,
     columns: Columns,
-    partitions: Sequence[InputPartition],
     mapper: PartitionMapper | None,
 ) -> Reduction | None:
     """Return the summary of all rows, if the scan computed it or `mapper` can distribute the work.
@@ -257,7 +177,9 @@ def _compute_reduction(
     if scan.plan.columns_to_reduce:
         return merge_reductions(result.reduction for result in scan.results if result.reduction)
     if mapper:
-        return merge_reductions(mapper(partial(scan.plan.reduce_partition, columns), partitions))
+        return merge_reductions(
+            mapper(partial(scan.plan.reduce_partition, columns), scan.partitions)
+        )
     return None
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from noiseridge.core.data.dataset import compute_split_masks
 from noiseridge.core.data.reduction import is_invalid_weight
-from noiseridge.core.numerics.arrays import Mask, Matrix
+from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 from noiseridge.source import MIN_INEXACT_INTEGER
 from noiseridge.tables.columns import numbers
 from noiseridge.tables.columns.categories import (
@@ -54,11 +54,12 @@ class ParsedBlock:
 
     Attributes:
         values: One column for each of `ColumnRoles.numeric`, with NaN for a missing value.
-        labels: The text features and the text target, by column name.
+        labels: The text features and then the text target, by column name.
     """
 
     values: Matrix
     labels: dict[str, LabelColumn]
+    weights: Vector | None
     groups: LabelColumn | None
     is_training: Mask
     is_held_out: Mask
@@ -119,7 +120,7 @@ class BlockParser:
                 values[is_training], None if weights is None else weights[is_training]
             )
         labels_by_name = {roles.names[column]: labels[column] for column in labels}
-        block = ParsedBlock(values, labels_by_name, groups, is_training, is_held_out)
+        block = ParsedBlock(values, labels_by_name, weights, groups, is_training, is_held_out)
         self._record_levels(statistics, block)
         return block, statistics
 

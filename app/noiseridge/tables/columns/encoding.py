@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
@@ -11,7 +10,7 @@ import numpy as np
 from noiseridge.core.data.dataset import Block, Rows
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.data.split_matrix import SplitMatrix
-from noiseridge.core.numerics.arrays import Indices, Vector
+from noiseridge.core.numerics.arrays import Indices
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns.categories import (
@@ -89,39 +88,33 @@ def _compute_imputed_values(
     return {name: float(means[index]) for name, index in indices.items()}
 
 
-@dataclass(frozen=True)
 class BlockEncoder:
-    """The encoder for the blocks of one table.
+    """The encoder of parsed blocks. With `is_coded`, indicators are stored sparsely."""
 
-    `table_names` has the table's names for `columns.inputs` and then for the targets. They can
-    differ in case from the names in `columns`. With `is_coded`, the indicators of categories
-    are stored sparsely.
-    """
-
-    columns: Columns
-    table_names: list[str]
-    has_weights: bool
-    is_coded: bool = False
+    def __init__(self, columns: Columns, is_coded: bool = False) -> None:
+        self._columns, self._is_coded = columns, is_coded
+        self._level_indices = {
+            name: LevelIndices(columns.categories[name])
+            for name in columns.inputs
+            if name in columns.categories
+        }
+        self._class_indices = LevelIndices(columns.labels or ())
+        self._group_indices = LevelIndices(columns.groups)
+        self._indicator_slices = list(columns.get_indicator_slices().values())
+        fills = columns.fills or {}
+        self._imputed_values = np.array(
+            [fills.get(name, np.nan) for name in columns.inputs if name not in columns.categories]
+        )
 
     def encode_block(self, block: ParsedBlock, row_slice: slice, training_row_offset: int) -> Block:
         """Return the encoded rows in `row_slice`, split into training and held-out rows.
 
         `training_row_offset` is the number of training rows that precede them in the dataset.
+        Without a target, y is a column of zeros.
         """
-        rows = self.encode_rows(block, row_slice)
-        return Block.from_masks(
-            rows, block.is_training[row_slice], block.is_held_out[row_slice], training_row_offset
-        )
-
-    def encode_rows(self, block: ParsedBlock, row_slice: slice) -> Rows:
-        """Return all rows in `row_slice`, encoded. Without a target, y is a column of zeros."""
-        columns, values = self.columns, block.values[row_slice]
-        weights = groups = None
-        if self.has_weights:
-            values, weights = values[:, :-1], values[:, -1]
-        numeric_feature_count = len(columns.inputs) - len(columns.categories)
-        numbers = values[:, :numeric_feature_count]
-        y = values[:, numeric_feature_count:]
+        columns, values = self._columns, block.values[row_slice]
+        numbers = values[:, : len(self._imputed_values)]
+        y = values[:, len(self._imputed_values) :][:, : len(columns.targets)]
         if columns.imputer is not None:
             numbers = columns.imputer.fill_missing(numbers)
         elif columns.fills is not None:
@@ -130,55 +123,34 @@ class BlockEncoder:
         if columns.categories:
             codes = self._encode_categories(block, row_slice)
             x = SplitMatrix.from_codes(numbers, codes, self._indicator_slices)
-            x = x if self.is_coded else DenseMatrix(x.to_dense())
+            x = x if self._is_coded else DenseMatrix(x.to_dense())
         if not columns.targets:
             y = np.zeros((len(values), 1))
         elif columns.labels is not None:
-            target = block.labels[self.table_names[-1]]
+            *_, target = block.labels.values()
             y = _encode_labels(target, self._class_indices, row_slice)[:, None].astype(float)
-        if block.groups:
-            groups = _encode_labels(block.groups, self._group_indices, row_slice)
-        return Rows(x=x, y=y, weights=weights, groups=groups)
+        rows = Rows(
+            x=x,
+            y=y,
+            weights=None if block.weights is None else block.weights[row_slice],
+            groups=_encode_labels(block.groups, self._group_indices, row_slice)
+            if block.groups
+            else None,
+        )
+        return Block.from_masks(
+            rows, block.is_training[row_slice], block.is_held_out[row_slice], training_row_offset
+        )
 
     def _encode_categories(self, block: ParsedBlock, row_slice: slice) -> Indices:
         """Return the `codes` of a SplitMatrix, with shape (row_count, category_count)."""
         codes = np.column_stack(
             [
-                _encode_labels(block.labels[table_name], level_indices, row_slice)
-                for _, table_name, level_indices in self._categories
+                _encode_labels(block.labels[name], level_indices, row_slice)
+                for name, level_indices in self._level_indices.items()
             ]
         )
         # Under "reference", the first level has no indicator, just as an unknown level has none.
-        return np.maximum(codes - 1, -1) if self.columns.encoding == "reference" else codes
-
-    @cached_property
-    def _categories(self) -> list[tuple[str, str, LevelIndices]]:
-        """The name, the name in the table and the level indices of each categorical input."""
-        categories = self.columns.categories
-        return [
-            (name, table_name, LevelIndices(categories[name]))
-            for name, table_name in zip(self.columns.inputs, self.table_names, strict=False)
-            if name in categories
-        ]
-
-    @cached_property
-    def _indicator_slices(self) -> list[slice]:
-        return list(self.columns.get_indicator_slices().values())
-
-    @cached_property
-    def _class_indices(self) -> LevelIndices:
-        return LevelIndices(self.columns.labels or ())
-
-    @cached_property
-    def _group_indices(self) -> LevelIndices:
-        return LevelIndices(self.columns.groups)
-
-    @cached_property
-    def _imputed_values(self) -> Vector:
-        columns, fills = self.columns, self.columns.fills or {}
-        return np.array(
-            [fills.get(name, np.nan) for name in columns.inputs if name not in columns.categories]
-        )
+        return np.maximum(codes - 1, -1) if self._columns.encoding == "reference" else codes
 
 
 class LevelIndices(dict[str, int]):

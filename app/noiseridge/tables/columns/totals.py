@@ -3,6 +3,7 @@
 A label such as "Total" is never sufficient evidence: the values must match too.
 """
 
+from collections.abc import Callable
 from itertools import compress
 from typing import NamedTuple
 
@@ -10,9 +11,8 @@ import numpy as np
 import polars as pl
 
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
-from noiseridge.refusals import InvalidInputError, quote_text
+from noiseridge.refusals import quote_text
 from noiseridge.tables.columns.statistics import ColumnStatistics
-from noiseridge.tables.columns.validation import RowLocation
 from noiseridge.tables.formats.table import Table
 
 _TOTAL_LABEL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|mean|average)\s*:?\s*$"
@@ -39,7 +39,17 @@ class _TailRows(NamedTuple):
     counts: Matrix
 
 
-def find_sum_row(statistics: ColumnStatistics) -> int | None:
+def find_total_row(
+    statistics: ColumnStatistics, open_table: Callable[[], Table]
+) -> tuple[int, str] | None:
+    """Return the index of a row of totals and a clause with the evidence, or None."""
+    if (row := _find_sum_row(statistics)) is not None:
+        return row, "its numbers are the sums of the other rows"
+    rows = _find_candidate_rows(statistics)
+    return _find_total_label(open_table(), rows) if rows else None
+
+
+def _find_sum_row(statistics: ColumnStatistics) -> int | None:
     """Return the index of a row whose values are all sums of the other rows, or None.
 
     Only the last rows and the largest row are tested.
@@ -79,7 +89,7 @@ def _estimate_match_probability(sums: Vector, head_values: Matrix) -> float:
     return float(np.maximum(probabilities, _MAX_MATCH_PROBABILITY).prod())
 
 
-def find_candidate_rows(statistics: ColumnStatistics) -> list[int]:
+def _find_candidate_rows(statistics: ColumnStatistics) -> list[int]:
     """Return the last rows that resemble sums or means closely enough for a label to confirm it."""
     if statistics.totals is None or statistics.tail_values is None:
         return []
@@ -96,8 +106,8 @@ def find_candidate_rows(statistics: ColumnStatistics) -> list[int]:
     return list(compress(rows, has_sums | has_only_means))
 
 
-def find_total_label(table: Table, rows: list[int]) -> tuple[int, str] | None:
-    """Return one of `rows` and its label, such as "Total", if that is unique in its column."""
+def _find_total_label(table: Table, rows: list[int]) -> tuple[int, str] | None:
+    """Return one of `rows` and a clause on its label, such as "Total", if no other row has it."""
     text_columns = [
         column
         for column, sample in enumerate(table.samples)
@@ -105,7 +115,7 @@ def find_total_label(table: Table, rows: list[int]) -> tuple[int, str] | None:
     ]
     if not text_columns:
         return None
-    rows_by_label: dict[tuple[int, str], list[int]] = {}
+    row_by_label: dict[tuple[int, str], int] = {}
     row_offset = 0
     for load_block in table.iter_blocks(text_columns):
         frame = load_block()
@@ -114,27 +124,13 @@ def find_total_label(table: Table, rows: list[int]) -> tuple[int, str] | None:
         matches = cells.str.contains(_TOTAL_LABEL).arg_true()
         for index, label in zip(matches, cells.gather(matches), strict=True):
             column, row = divmod(index, len(frame))
-            label_rows = rows_by_label.setdefault((column, label), [])
-            if len(label_rows) < 2:
-                label_rows.append(row_offset + row)
+            is_repeated = (column, label) in row_by_label
+            row_by_label[column, label] = -1 if is_repeated else row_offset + row
         row_offset += len(frame)
-    for (_, label), label_rows in rows_by_label.items():
-        if len(label_rows) == 1 and label_rows[0] in rows:
-            return label_rows[0], label
+    for (_, label), row in row_by_label.items():
+        if row in rows:
+            return row, f"{quote_text(label)} marks a row of totals"
     return None
-
-
-def make_total_row_error(location: RowLocation, label: str | None) -> InvalidInputError:
-    """Return the error for a row of totals, which was found by its `label` or by its values."""
-    reason = "its numbers are the sums of the other rows"
-    if label:
-        reason = f"{quote_text(label)} marks a row of totals"
-    return InvalidInputError(
-        "total_row",
-        f"{location.message_prefix}{location.line_unit.title()} {location.line}: {reason}, "
-        "so it is not an observation. Remove the row.",
-        line=location.line,
-    )
 
 
 def _get_tail_rows(statistics: ColumnStatistics) -> _TailRows:

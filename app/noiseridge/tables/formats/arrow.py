@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.limits import check_decompression_limit
-from noiseridge.tables.formats.columnar import BYTES_PER_VALUE, ColumnarTable
-from noiseridge.tables.formats.table import translate_decoder_errors
+from noiseridge.tables.formats.columnar import ColumnarTable
+from noiseridge.tables.formats.table import BYTES_PER_VALUE, translate_decoder_errors
 from noiseridge.tables.read_options import ReadOptions
 
 ARROW_FILE_SIGNATURE = b"ARROW1"

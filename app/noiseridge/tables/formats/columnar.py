@@ -19,7 +19,6 @@ from noiseridge.tables.formats.table import BlockLoader, ColumnKind, Table, tran
 from noiseridge.tables.header import casefold_name
 from noiseridge.tables.read_options import ReadOptions
 
-BYTES_PER_VALUE = 8
 _MAX_TEXT_BYTES_PER_FRAME = 2**25
 _PERIOD_TYPE = re.compile(r"period\[\d*([A-Za-z]+)")
 # The common types that polars imports without a cast.

@@ -11,15 +11,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from noiseridge.core.data.dataset import compute_block_row_count
-from noiseridge.limits import check_decompression_limit, get_limits
-from noiseridge.tables.formats.columnar import BYTES_PER_VALUE, ColumnarTable
-from noiseridge.tables.formats.table import POLARS_READ_ERRORS, translate_decoder_errors
+from noiseridge.limits import check_decompression_limit
+from noiseridge.tables.formats.columnar import ColumnarTable
+from noiseridge.tables.formats.table import (
+    BYTES_PER_VALUE,
+    POLARS_READ_ERRORS,
+    get_max_resident_value_count,
+    translate_decoder_errors,
+)
 from noiseridge.tables.read_options import ReadOptions
 
-# polars is faster on primitive types, but loads all rows at once. pyarrow streams, and supports
-# more types. polars is used up to this size, and up to this fraction of the memory limit.
-_MAX_POLARS_BYTES = 192e6
-_MAX_POLARS_MEMORY_FRACTION = 1 / 8
+# polars reads 200 columns of these types 1.4 times as fast, and 3,000 columns 2.6 times, but loads
+# all rows at once. pyarrow streams, and supports more types.
 _PRIMITIVE_TYPES = {pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.bool_()}
 _TEXT_TYPES = {pa.string(), pa.large_string()}
 
@@ -101,11 +104,10 @@ class ParquetTable(ColumnarTable):
     def _can_use_polars(self, field_indices: list[int], total_bytes: int) -> bool:
         """Return whether polars can read the fields, of size `total_bytes`, in one call."""
         types = self.schema.types
-        max_bytes = min(_MAX_POLARS_BYTES, get_limits().memory_bytes * _MAX_POLARS_MEMORY_FRACTION)
         return (
             len(self._row_groups) == self._metadata.num_row_groups
             and not self._period_units
-            and total_bytes <= max_bytes
+            and total_bytes <= BYTES_PER_VALUE * get_max_resident_value_count()
             and {types[index] for index in field_indices} <= _PRIMITIVE_TYPES
             # polars inspects the type of every column, including those that are not requested.
             and set(types) <= _PRIMITIVE_TYPES | _TEXT_TYPES

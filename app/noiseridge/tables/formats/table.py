@@ -10,11 +10,15 @@ import pyarrow as pa
 
 from noiseridge.core.costs import ComputationCancelledError
 from noiseridge.core.errors import ComputationError
+from noiseridge.limits import get_limits
 from noiseridge.refusals import InvalidInputError, Refusal
 from noiseridge.temporary_files import TemporaryFile
 
 # The number of leading rows from which the header and the column types are inferred.
 SAMPLE_ROW_COUNT = 100
+BYTES_PER_VALUE = 8
+# A table of up to this size, and up to an eighth of the memory limit, may be in memory at once.
+_MAX_RESIDENT_BYTES = 200e6
 # The exceptions that polars raises for input that it cannot parse.
 POLARS_READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
@@ -81,6 +85,11 @@ class Table(ABC):
     def get_line_number(self, row_index: int) -> int:
         """Return the line number, from 1, of the data row `row_index`, for use in a message."""
         return row_index + 1
+
+
+def get_max_resident_value_count() -> float:
+    """Return the size up to which a table may be loaded at once, and kept between passes."""
+    return min(_MAX_RESIDENT_BYTES, get_limits().memory_bytes / 8) / BYTES_PER_VALUE
 
 
 @contextmanager

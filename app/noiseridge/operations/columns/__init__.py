@@ -1,57 +1,46 @@
-"""List the names, kinds and first values of a file's columns, before they have roles."""
+"""The `columns` operation: a preview of a file's columns, for clients with a column selector."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from noiseridge.core.numerics.arrays import Vector
 from noiseridge.limits import check_shape_limit
+from noiseridge.operations import OPERATION_SUMMARIES
+from noiseridge.operations.columns.schemas import Column, ColumnsAnswer, ColumnsOptions
+from noiseridge.operations.columns.target import describe_target
+from noiseridge.operations.operation import Operation
 from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.columns import numbers
 from noiseridge.tables.columns.categories import is_date_column
 from noiseridge.tables.columns.decimal_separator import detect_separator_in_sample
 from noiseridge.tables.columns.names import find_unnamed_indices, read_column_names
 from noiseridge.tables.formats import TableInput, open_table
-from noiseridge.tables.formats.table import ColumnKind, Table
+from noiseridge.tables.formats.table import Table
 from noiseridge.tables.read_options import ReadOptions
-from noiseridge.tables.target import TargetDescription, describe_target
+from noiseridge.tables.source import InputPartition
 
 _MAX_ROW_COUNT = 1000
 _MAX_CELL_COUNT = 200_000
 
 
-@dataclass(frozen=True)
-class ColumnPreview:
-    """One column. For a numeric one, `values` has its first values, with NaN for invalid cells."""
-
-    name: str
-    kind: ColumnKind
-    values: Vector | None
-
-
-@dataclass(frozen=True)
-class TablePreview:
-    """The named columns of a table, and where in the file the table was found."""
-
-    columns: list[ColumnPreview]
-    has_unnamed_index: bool
-    sheets: Sequence[str]
-    sheet: str | None
-    header_row: int | None
-    target: TargetDescription | None
-
-
-def preview_columns(
-    content: TableInput, read_options: ReadOptions, target: str | None
-) -> TablePreview:
-    """Return a preview of the first block of `content`, and a description of all of `target`."""
-    targets = [] if target is None else [target]
+def list_columns(
+    options: ColumnsOptions, partitions: Sequence[InputPartition], on_data_read: Callable[[], None]
+) -> ColumnsAnswer:
+    """Lists a file's columns and their types, so that a target and features can be selected."""
+    targets = [] if options.target is None else [options.target]
     read_options = replace(
-        read_options, targets=targets, verbatim_labels=not isinstance(content, Path)
+        options.to_file_read_options(), features=options.features, targets=targets
     )
+    return preview_columns(partitions[0].content, read_options)
+
+
+def preview_columns(content: TableInput, read_options: ReadOptions) -> ColumnsAnswer:
+    """Return a preview of the first block of `content`, and a description of any target."""
+    read_options = replace(read_options, verbatim_labels=not isinstance(content, Path))
     table = open_table(content, read_options)
     if not isinstance(table, Table):
         raise InvalidInputError(
@@ -62,7 +51,7 @@ def preview_columns(
     except InvalidInputError:
         if len(table.sheets) < 2 or read_options.sheet is not None:
             raise
-        return TablePreview([], False, table.sheets, table.sheet, table.header_line, None)
+        names = []  # The client needs the sheets, to choose another.
     check_shape_limit(0, len(names))
     named_columns = [column for column, name in enumerate(names) if name]
     readable_columns = [
@@ -85,32 +74,37 @@ def preview_columns(
     )
     numeric_markers = numbers.parse_numeric_markers(read_options.missing_values)
 
-    def describe_column(column: int) -> ColumnPreview:
+    def describe_column(column: int) -> Column:
         name, sample = names[column], table.samples[column]
         if column not in cells:
-            return ColumnPreview(name, sample if isinstance(sample, str) else "number", None)
+            return Column(
+                name=name, kind=sample if isinstance(sample, str) else "number", values=None
+            )
         first_cells = cells[column].head(row_count)
         if column in text_counts:
             texts, counts = text_counts[column]
             if not numbers.is_numeric_column(texts, counts):
-                return ColumnPreview(name, "date" if is_date_column(texts) else "text", None)
+                return Column(
+                    name=name, kind="date" if is_date_column(texts) else "text", values=None
+                )
             markers = read_options.get_missing_markers()
             values, _ = numbers.parse_numbers(first_cells, lambda: separator, markers)
         else:
             values = first_cells.cast(pl.Float64).to_numpy()
         is_valid = np.isfinite(values) & ~np.isin(values, numeric_markers)
-        return ColumnPreview(name, "number", np.where(is_valid, values, np.nan))
+        return Column(name=name, kind="number", values=np.where(is_valid, values, np.nan))
 
-    previews = list(map(describe_column, named_columns))
-    description = None
-    if target is not None:
-        # The other columns may be what determines the decimal separator.
-        description = describe_target(
-            content, table, replace(read_options, decimal=separator), target
-        )
-    has_index = any(table.has_values(column) for column in find_unnamed_indices(table, names))
-    return TablePreview(
-        previews, has_index, table.sheets, table.sheet, table.header_line, description
+    # The other columns may be what determines the target's decimal separator.
+    target_options = replace(read_options, decimal=separator)
+    return ColumnsAnswer(
+        columns=list(map(describe_column, named_columns)),
+        has_unnamed_index=any(map(table.has_values, find_unnamed_indices(table, names))),
+        sheets=list(table.sheets),
+        sheet=table.sheet,
+        header_row=table.header_line,
+        target=describe_target(content, table, target_options)
+        if names and read_options.targets
+        else None,
     )
 
 
@@ -129,3 +123,16 @@ def _count_distinct_texts(cells: pl.Series, max_count: int) -> tuple[list[str], 
     nonempty = cells.filter(cells.str.strip_chars() != "").alias("cell")
     counts = nonempty.to_frame().group_by("cell", maintain_order=True).len().head(max_count)
     return [cell.strip() for cell in counts["cell"]], counts["len"].to_list()
+
+
+OPERATION = Operation(
+    name="columns",
+    summary=OPERATION_SUMMARIES["columns"],
+    description=inspect.getdoc(list_columns) or "",
+    json_request=None,
+    upload_request=ColumnsOptions,
+    response_model=ColumnsAnswer,
+    execute=list_columns,
+    example={},
+    upload_example={"decimal": "."},
+)

@@ -1,19 +1,11 @@
-"""The `columns` operation: a preview of a file's columns, for clients with a column selector."""
+"""The options and the response of `columns`."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-
-from noiseridge.operations import OPERATION_SUMMARIES
-from noiseridge.operations.operation import Operation
 from noiseridge.operations.schemas.arrays import NumbersOrNulls
 from noiseridge.operations.schemas.base import Names, ResponseModel
 from noiseridge.operations.schemas.methods import Presentable
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.schemas.upload import FileOptions
 from noiseridge.tables.formats.table import ColumnKind
-from noiseridge.tables.preview import preview_columns
-from noiseridge.tables.source import InputPartition
 
 
 class ColumnsOptions(FileOptions):
@@ -67,26 +59,3 @@ class ColumnsAnswer(Presentable, ResponseModel):
     """The 1-based line or row number of the header."""
     target: Target | None
     """The description of the column that `target` names. Null without that option."""
-
-
-def list_columns(
-    options: ColumnsOptions, partitions: Sequence[InputPartition], on_data_read: Callable[[], None]
-) -> ColumnsAnswer:
-    """Lists a file's columns and their types, so that a target and features can be selected."""
-    read_options = replace(options.to_file_read_options(), features=options.features)
-    return ColumnsAnswer.model_validate(
-        preview_columns(partitions[0].content, read_options, options.target)
-    )
-
-
-OPERATION = Operation(
-    name="columns",
-    summary=OPERATION_SUMMARIES["columns"],
-    description=inspect.getdoc(list_columns) or "",
-    json_request=None,
-    upload_request=ColumnsOptions,
-    response_model=ColumnsAnswer,
-    execute=list_columns,
-    example={},
-    upload_example={"decimal": "."},
-)
