@@ -8,15 +8,18 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from noiseridge.core.costs import FLOAT_BYTES
 from noiseridge.limits import MB, Limits
+from noiseridge.refusals import InvalidInputError
 from noiseridge.system_resources import (
+    THREAD_COUNT,
     count_usable_cores,
-    get_process_memory_limit,
+    get_process_memory_limits,
     get_total_memory_limit,
 )
 
 _IDLE_RESIDENT_MB = 250
 # `ulimit` also counts thread stacks and the memory that libraries reserve but do not use.
-_IDLE_MAPPED_MB = 400
+_IDLE_MAPPED_MB = {"-d": 330, "-v": 700}
+_MAPPED_MB_PER_THREAD = 70
 _MB_PER_DEFAULT_WORKER = 1000
 _MIN_AVAILABLE_MB = 64
 # With no more available memory than this, a worker runs one computation at a time.
@@ -63,12 +66,8 @@ class Settings(BaseSettings):
             return models
         return list(filter(None, re.split(r"[,\s]+(?=[\w.-]+=|$)", models.strip())))
 
-    def limit_to_memory(self, worker_count: int) -> Self:
-        """Return a copy whose defaults fit the memory of one of `worker_count` workers.
-
-        Settings that were given explicitly are kept.
-        """
-        available_mb = _estimate_available_mb(worker_count)
+    def limit_to_memory(self, available_mb: float) -> Self:
+        """Return a copy whose defaults fit `available_mb`. Explicit settings are kept."""
         if "compute_slots" in self.model_fields_set or available_mb > _SINGLE_SLOT_MB:
             slot_count = self.compute_slots
         else:
@@ -93,6 +92,8 @@ class Settings(BaseSettings):
         return Limits(
             seconds=self.max_compute_seconds,
             memory_bytes=self.max_memory_mb * MB,
+            # A thread that reads a file holds up to 50 MB, before the request has an estimate.
+            is_serial=self.max_memory_mb < 50 * THREAD_COUNT,
             max_response_number_count=self.max_answer_numbers,
             max_response_bytes=self.max_response_mb * MB,
             max_feature_count=self.max_features,
@@ -102,14 +103,29 @@ class Settings(BaseSettings):
         )
 
 
-def choose_worker_count() -> int:
+def choose_worker_count(model_mb: float = 0) -> int:
     """Return the default number of workers: one for each core, as far as memory allows."""
-    max_count_by_memory = get_total_memory_limit() / MB / _MB_PER_DEFAULT_WORKER
-    return int(max(1, min(count_usable_cores(), max_count_by_memory)))
+    total_mb = get_total_memory_limit() / MB - model_mb
+    return int(max(1, min(count_usable_cores(), total_mb / (_MB_PER_DEFAULT_WORKER + model_mb))))
 
 
-def _estimate_available_mb(worker_count: int) -> float:
-    """Return the memory that one of `worker_count` workers can use for requests."""
-    resident_mb = get_total_memory_limit() / worker_count / MB - _IDLE_RESIDENT_MB
-    mapped_mb = get_process_memory_limit() / MB - _IDLE_MAPPED_MB
-    return max(min(resident_mb, mapped_mb), _MIN_AVAILABLE_MB)
+def estimate_available_mb(worker_count: int, model_mb: float = 0) -> float:
+    """Return the memory that one of `worker_count` workers can use for requests.
+
+    Each worker holds served models of `model_mb`, and so does the supervisor of several workers.
+    Raise an error if a `ulimit` leaves too little, since native code aborts when it is reached.
+    """
+    total_mb = get_total_memory_limit() / MB - (model_mb if worker_count > 1 else 0)
+    available_mb = total_mb / worker_count - _IDLE_RESIDENT_MB - model_mb
+    for flag, limit in get_process_memory_limits().items():
+        idle_mb = _IDLE_MAPPED_MB[flag] + _MAPPED_MB_PER_THREAD * THREAD_COUNT + model_mb
+        # The allocators of numpy and polars do not reuse each other's freed addresses.
+        usable_mb = (limit / MB - idle_mb) / 2
+        if usable_mb < _MIN_AVAILABLE_MB:
+            message = (
+                f"`ulimit {flag}` is {limit / MB:,.0f} MB, but a worker needs at least "
+                f"{idle_mb + 2 * _MIN_AVAILABLE_MB:,.0f} MB. Raise it, or use a cgroup instead."
+            )
+            raise InvalidInputError("invalid_setting", message)
+        available_mb = min(available_mb, usable_mb)
+    return max(available_mb, _MIN_AVAILABLE_MB)

@@ -1,6 +1,7 @@
 """The cores and memory that are available to this process, within its cgroups' limits."""
 
 import math
+import mmap
 import os
 import sys
 from contextlib import suppress
@@ -33,12 +34,22 @@ def get_total_memory_limit() -> float:
     return min(limits)
 
 
-def get_process_memory_limit() -> float:
-    """Return the bytes that one process can map, as set by `ulimit -d` and `ulimit -v`."""
+def get_process_memory_limits() -> dict[str, int]:
+    """Return the bytes that one process can map, by the flag of `ulimit` that limits them."""
     if sys.platform == "win32":
-        return math.inf
-    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
-    return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=math.inf)
+        return {}
+    kinds = {"-d": resource.RLIMIT_DATA, "-v": resource.RLIMIT_AS}
+    return {
+        flag: limit
+        for flag, kind in kinds.items()
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
+    }
+
+
+def read_resident_bytes() -> int:
+    """Return the resident memory of this process, or 0 on a system other than Linux."""
+    page_counts = _read_integers(Path("/proc/self"), "statm")
+    return page_counts[1] * mmap.PAGESIZE if page_counts else 0
 
 
 def _list_cgroup_directories(controller: str) -> list[Path]:
@@ -69,5 +80,9 @@ def _read_integers(directory: Path, *file_names: str) -> list[int]:
     return integers
 
 
-# Each thread holds a block of rows, so this count also bounds the memory of a request.
-THREAD_COUNT = min(count_usable_cores(), 8)
+# Each thread holds a block of rows. Its stacks and BLAS buffers also count toward a `ulimit`.
+THREAD_COUNT = min(
+    count_usable_cores(),
+    8,
+    *(max(limit // 600_000_000, 1) for limit in get_process_memory_limits().values()),
+)

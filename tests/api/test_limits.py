@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from noiseridge.settings import Settings, choose_worker_count
+from noiseridge.settings import Settings, choose_worker_count, estimate_available_mb
 from noiseridge.system_resources import count_usable_cores
 from tests.reference import make_regression
 from tests.service import (
@@ -244,9 +244,18 @@ def test_defaults_fit_container_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("noiseridge.system_resources._CGROUP_ROOT", tmp_path)
     monkeypatch.setattr("noiseridge.system_resources._CGROUP_MEMBERSHIP", tmp_path / "cgroup")
     assert choose_worker_count() == count_usable_cores() == 1
-    settings = Settings().limit_to_memory(worker_count=1)
+    settings = Settings().limit_to_memory(estimate_available_mb(worker_count=1))
     assert 1000 < settings.compute_slots * settings.max_memory_mb + settings.buffer_mb < 1300
-    assert Settings(max_memory_mb=9000).limit_to_memory(worker_count=1).max_memory_mb == 9000
+    assert Settings(max_memory_mb=9000).limit_to_memory(100).max_memory_mb == 9000
+
+
+def test_served_models_lower_the_default_workers_and_memory(monkeypatch):
+    monkeypatch.setattr("noiseridge.settings.get_total_memory_limit", lambda: 4e9)
+    monkeypatch.setattr("noiseridge.settings.count_usable_cores", lambda: 8)
+    assert (choose_worker_count(), choose_worker_count(model_mb=400)) == (4, 2)
+    assert estimate_available_mb(1) - estimate_available_mb(1, model_mb=400) == 400
+    # Two workers and their supervisor hold three copies.
+    assert 2 * (estimate_available_mb(2) - estimate_available_mb(2, model_mb=400)) == 3 * 400
 
 
 def test_size_limit_applies_to_decompressed_body():

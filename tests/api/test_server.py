@@ -1,11 +1,13 @@
 """A real server under overload, stalled clients, disconnects and shutdown."""
 
+import gzip
 import json
 import re
 import select
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +21,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.reference import make_noise, make_regression
-from tests.service import assert_problem, read_json, run_server, to_json, wait_until
+from tests.service import (
+    BIN,
+    EXAMPLE_MODEL,
+    assert_problem,
+    read_json,
+    run_server,
+    to_json,
+    wait_until,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These tests read /proc.")
 
@@ -30,8 +40,10 @@ FORM_START = b'--x\r\nContent-Disposition: form-data; name="file"\r\n\r\na,b\n1,
 @pytest.fixture(scope="module")
 def single_slot_server(tmp_path_factory):
     settings = {"compute_slots": 1, "queue_length": 1, "stall_seconds": 1, "buffer_mb": 2}
+    directory = tmp_path_factory.mktemp("single_slot")
+    (directory / "model.json").write_text(to_json(EXAMPLE_MODEL))
     with run_server(
-        tmp_path_factory.mktemp("single_slot"), max_compute_seconds=10**6, **settings
+        directory, max_compute_seconds=10**6, models="example=model.json", **settings
     ) as server:
         yield server
 
@@ -94,6 +106,29 @@ def test_full_queue_returns_retry_after_and_empties_on_disconnect(single_slot_se
     wait_until(
         lambda: (single_slot_server.directory / "log").read_text().count("equivalence 499 ") == 2
     )
+
+
+def test_only_small_served_predictions_bypass_a_full_queue(single_slot_server):
+    server, route = single_slot_server, "models/example/predict"
+    long_file = gzip.compress(b"a,b\n" + b"1,0\n" * 500_000)  # 2 kB, but 2 MB decompressed.
+    with fill_capacity(server, 3, "equivalence", build_simulation_body(10**9).encode()):
+        assert server.post_json(route, [[1, 0]])["predictions"] == [[pytest.approx(2.14)]]
+        # The first upload imports modules, which can take longer than that slot allows.
+        wait_until(lambda: server.send_file(route, "a,b\n1,0\n").is_success)
+        assert_problem(server.send_json(route, [[1]]), 422)
+        assert_problem(server.send_json(route, [[1, 0]] * 50_000), 503)
+        assert_problem(server.send_file(route, long_file), 503)
+    wait_until(lambda: server.send_file(route, long_file).is_success)
+
+
+def test_freed_memory_returns_to_the_system(tmp_path):
+    x, y = make_regression(3000, 500)
+    with run_server(tmp_path) as server:
+        worker = psutil.Process(server.process.pid)
+        idle_bytes = worker.memory_info().rss
+        server.post_json("train", x.round(1), y, cv={"folds": 5})
+        assert worker.memory_info().rss > idle_bytes + 50e6
+        wait_until(lambda: worker.memory_info().rss < idle_bytes + 40e6, timeout=20)
 
 
 def test_stalled_uploads_hold_no_slot_time_out_and_leave_no_file(single_slot_server):
@@ -266,10 +301,18 @@ def test_metrics_survive_deletion_of_temporary_directory(tmp_path):
         wait_until(lambda: expected_line in server.http.get("/metrics").text)
 
 
-def test_defaults_fit_small_memory_limit(tmp_path):
+def test_low_address_space_limit_stops_start_up():
+    command = ["bash", "-c", 'ulimit -v 600000 && exec "$0" serve --port 0', BIN / "noiseridge"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert result.returncode == 1
+    assert "`ulimit -v` is 614 MB" in result.stderr
+
+
+@pytest.mark.parametrize("ulimit", ["-d 524288", "-v 1000000"])
+def test_defaults_fit_small_memory_limit(ulimit, tmp_path):
     rows = np.random.default_rng(0).normal(size=(2000, 51)).round(6)
     header = ",".join(map("x{}".format, range(51)))
     table = header + "\n" + "".join(",".join(map(str, row)) + "\n" for row in rows) * 100
-    with run_server(tmp_path, ulimit="-d 524288") as server:
+    with run_server(tmp_path, ulimit=ulimit) as server:
         result = server.post_file("path", table, target="x0", kind="dropout", levels=[0.1, 0.5])
         assert result["dataset"]["rows"] == 200_000

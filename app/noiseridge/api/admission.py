@@ -4,12 +4,15 @@ import asyncio
 import errno
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, override
 
+from starlette.types import Receive
+
+from noiseridge.api.allocators import release_freed_memory
 from noiseridge.api.problems import ServiceUnavailableError
 from noiseridge.core.costs import Budget, ComputationCancelledError, active_budget
 from noiseridge.limits import MB, ReserveBytes
@@ -17,7 +20,17 @@ from noiseridge.refusals import LimitExceededError
 from noiseridge.settings import Settings
 
 # A request up to this size is exempt from a quota, so that large requests cannot starve it.
-_QUOTA_EXEMPT_BYTES = 2**18
+SMALL_REQUEST_BYTES = 2**18
+# The settings of the slot for small served predictions. A short body can still be costly, for
+# example if it is compressed, or if the model has many classes.
+_SMALL_JOB_LIMITS = {
+    "compute_slots": 1,
+    "max_compute_seconds": 1,
+    "max_memory_mb": 32,  # This also keeps the job off the thread pool, which may be busy.
+    "max_unpacked_mb": 1,
+    "max_response_mb": 2,
+}
+_RELEASE_DELAY_SECONDS = 3
 # The temporary directory is full, read-only or deleted.
 _DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENOENT)
 
@@ -63,7 +76,7 @@ class ByteQuota:
     def _check_capacity(self, lease_bytes: int, other_bytes: int) -> None:
         """Raise ServiceUnavailableError if a large lease does not fit beside the other leases."""
         exceeds_capacity = lease_bytes + other_bytes > self._capacity_bytes
-        if exceeds_capacity and other_bytes > 0 and lease_bytes > _QUOTA_EXEMPT_BYTES:
+        if exceeds_capacity and other_bytes > 0 and lease_bytes > SMALL_REQUEST_BYTES:
             raise make_busy_error()
 
 
@@ -72,7 +85,7 @@ class DiskQuota(ByteQuota):
 
     @override
     def _check_capacity(self, lease_bytes: int, other_bytes: int) -> None:
-        if lease_bytes > max(self._capacity_bytes, _QUOTA_EXEMPT_BYTES):
+        if lease_bytes > max(self._capacity_bytes, SMALL_REQUEST_BYTES):
             raise LimitExceededError(
                 "too_much_disk",
                 "The upload, its decompressed content and the response need over "
@@ -83,41 +96,63 @@ class DiskQuota(ByteQuota):
 
 
 class AdmissionController:
-    """The quotas, the queue and the compute threads of one worker."""
+    """The quotas and the compute queues of one worker."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.memory_quota = ByteQuota(settings.buffer_mb * MB)
         self.disk_quota = DiskQuota(settings.spool_mb * MB)
-        self._executor = ThreadPoolExecutor(settings.compute_slots, thread_name_prefix="compute")
-        self._job_count = 0  # Queued and running.
+        self.queue = ComputeQueue(settings)
+        small_limits = {
+            name: min(limit, getattr(settings, name)) for name, limit in _SMALL_JOB_LIMITS.items()
+        }
+        self._small_queue = ComputeQueue(settings.model_copy(update=small_limits))
 
-    def check_queue_capacity(self) -> None:
+    async def run_small_job[T](
+        self, job: Callable[[], T], reserve_disk: ReserveBytes, receive: Receive
+    ) -> T:
+        """Run `job` as `queue` does, but in a slot of its own if all others are in use.
+
+        A job that exceeds the lower limits of that slot is run again in `queue`.
+        """
+        if self.queue.job_count >= self.settings.compute_slots:
+            with suppress(LimitExceededError, ServiceUnavailableError):
+                return await self._small_queue.run_job(job, reserve_disk, receive)
+        return await self.queue.run_job(job, reserve_disk, receive)
+
+
+class ComputeQueue:
+    """Compute threads, and the jobs that wait for them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.job_count = 0  # Queued and running.
+        self._settings = settings
+        self._executor = ThreadPoolExecutor(settings.compute_slots, thread_name_prefix="compute")
+        self._release_timer: asyncio.TimerHandle | None = None
+
+    def check_capacity(self) -> None:
         """Raise ServiceUnavailableError if all compute slots are in use and the queue is full."""
-        if self._job_count >= self.settings.compute_slots + self.settings.queue_length:
+        if self.job_count >= self._settings.compute_slots + self._settings.queue_length:
             raise make_busy_error()
 
     async def run_job[T](
-        self, job: Callable[[], T], reserve_disk: ReserveBytes, client_disconnect: Awaitable[object]
+        self, job: Callable[[], T], reserve_disk: ReserveBytes, receive: Receive
     ) -> T:
         """Run `job` on a compute thread with a new budget, and return its result.
 
-        Raise ComputationCancelledError if `client_disconnect` completes first, and
-        ServiceUnavailableError if the queue is full or the job waits longer than `queue_seconds`.
+        Raise ComputationCancelledError if the client disconnects first, and ServiceUnavailableError
+        if the queue is full or the job waits longer than `queue_seconds`.
         """
-        disconnect_task = asyncio.ensure_future(client_disconnect)
-        try:
-            self.check_queue_capacity()
-        except ServiceUnavailableError:
-            disconnect_task.cancel()
-            raise
-        budget = self.settings.create_limits()
+        self.check_capacity()
+        budget = self._settings.create_limits()
         budget.reserve_disk = reserve_disk
         future = self._executor.submit(_run_with_budget, budget, job)
+        # After the body, the only ASGI message that can arrive is the client's disconnect.
+        disconnect_task = asyncio.ensure_future(receive())
         disconnect_task.add_done_callback(partial(_cancel_job, budget, future))
         loop = asyncio.get_running_loop()
-        queue_timeout = loop.call_later(self.settings.queue_seconds, future.cancel)
-        self._job_count += 1
+        queue_timeout = loop.call_later(self._settings.queue_seconds, future.cancel)
+        self.job_count += 1
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
@@ -127,12 +162,21 @@ class AdmissionController:
                 raise ComputationCancelledError from None
             raise make_busy_error() from None
         finally:
-            self._job_count -= 1
+            self.job_count -= 1
+            # One timer serves all jobs that end before it fires, which bounds its cost under load.
+            self._release_timer = self._release_timer or loop.call_later(
+                _RELEASE_DELAY_SECONDS, self._release_memory
+            )
             queue_timeout.cancel()
             disconnect_task.cancel()
             # These refer to the job's exception, whose traceback refers to this frame. The cycle
             # would keep the request's data alive until a full garbage collection.
             del future, queue_timeout, disconnect_task
+
+    def _release_memory(self) -> None:
+        self._release_timer = None
+        if self.job_count == 0:  # Otherwise the running job sets the timer again.
+            release_freed_memory()
 
 
 def _cancel_job(budget: Budget, future: Future[Any], _disconnect_task: object) -> None:
@@ -147,7 +191,7 @@ def _run_with_budget[T](budget: Budget, job: Callable[[], T]) -> T:
     try:
         return job()
     except MemoryError:
-        message = "The server ran out of memory. Send fewer rows or features."
+        message = "The request needs more memory than the limit. Send fewer rows or features."
         raise LimitExceededError("too_much_memory", message) from None
     except OSError as error:
         if error.errno in _DISK_ERRNOS:

@@ -1,11 +1,10 @@
 """The settings of a worker's memory allocators, and the return of freed memory to the system."""
 
 import ctypes
-import math
 import os
 import sys
 
-from noiseridge.system_resources import THREAD_COUNT, get_process_memory_limit
+from noiseridge.system_resources import THREAD_COUNT, get_process_memory_limits
 
 _M_ARENA_MAX = -8  # The parameter of `mallopt`, from glibc's malloc.h.
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
@@ -23,11 +22,10 @@ def configure_allocators() -> None:
     # pyarrow's own allocator reserves 1 GB of addresses.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Without its background thread, polars' jemalloc releases memory only while it is in use.
-    jemalloc_options = "background_thread:true"
-    if get_process_memory_limit() < math.inf:
-        jemalloc_options += ",retain:false"
-        os.environ.setdefault("POLARS_MAX_THREADS", str(THREAD_COUNT))
-    os.environ.setdefault("_RJEM_MALLOC_CONF", jemalloc_options)
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:true")
+    if get_process_memory_limits():  # Each thread's stack counts toward these.
+        for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS"):  # pyarrow reads the second.
+            os.environ.setdefault(name, str(THREAD_COUNT))
 
 
 def release_freed_memory() -> None:

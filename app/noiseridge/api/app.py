@@ -12,6 +12,7 @@ from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from noiseridge.api.admission import AdmissionController
+from noiseridge.api.allocators import release_freed_memory
 from noiseridge.api.expect_continue import ExpectContinueMiddleware
 from noiseridge.api.metrics import METRICS_MEDIA_TYPE, Metrics
 from noiseridge.api.models import add_model_routes
@@ -21,6 +22,7 @@ from noiseridge.api.request_logging import UNMATCHED_ROUTE, RequestLoggingMiddle
 from noiseridge.api.routes import add_operation_routes
 from noiseridge.api.static import add_static_routes
 from noiseridge.core.numerics.blas_threads import single_threaded_blas
+from noiseridge.core.numerics.lapack import load_library
 from noiseridge.operations.schemas.stored_model import Model
 from noiseridge.refusals import Refusal
 from noiseridge.settings import Settings
@@ -93,9 +95,11 @@ def create_app(
 def create_worker_app(settings: Settings, metrics: Metrics, models: Mapping[str, Model]) -> FastAPI:
     """Return the application, and tune the garbage collector, BLAS and malloc of this process."""
     app = create_app(settings, metrics, models)
+    load_library()  # An incompatible LAPACK then stops start-up, and not a request.
     # Decoding JSON creates millions of short-lived lists, and each collection would scan the heap.
     gc.freeze()
     gc.set_threshold(_GC_ALLOCATION_THRESHOLD)
+    release_freed_memory()
     # The thread limit is set once and never restored, so that no request has to set it.
     app.state.blas_limit = ExitStack()
     app.state.blas_limit.enter_context(single_threaded_blas())

@@ -32,6 +32,10 @@ class RequestBody:
     json: bytearray
     file: Path | None = None
 
+    @property
+    def byte_count(self) -> int:
+        return len(self.json) + (self.file.stat().st_size if self.file else 0)
+
 
 @dataclass(frozen=True)
 class _SizeLimit:
@@ -96,7 +100,7 @@ async def _iter_form_chunks(
     media_type, parameters = parse_options_header(request.headers.get("content-type", ""))
     if media_type != "multipart/form-data" or not parameters.get("boundary"):
         raise _make_upload_error("The body is not a multipart form.")
-    limit = _SizeLimit(settings.max_upload_mb, "Split the file, and send summaries of its parts.")
+    limit = _SizeLimit(settings.max_upload_mb, "Split the file into several requests.")
     remaining_parts = {"file", "options"}
     try:
         # The file name is unused and may be in any encoding. Latin-1 can decode every byte.

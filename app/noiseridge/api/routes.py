@@ -6,7 +6,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from noiseridge.api.admission import AdmissionController
+from noiseridge.api.admission import SMALL_REQUEST_BYTES, AdmissionController
 from noiseridge.api.bodies import RequestBody, receive_json, receive_upload
 from noiseridge.api.openapi import ROUTES, OperationRoute
 from noiseridge.api.request_logging import ServerTiming
@@ -43,7 +43,8 @@ async def handle_request(
     """Receive the body, run the operation in a compute slot, and return the response."""
     timing: ServerTiming = request.state.timing
     response_format = _select_response_format(request, route)
-    admission.check_queue_capacity()
+    if not route.is_served:  # A served prediction may be small enough for a slot of its own.
+        admission.queue.check_capacity()
     with ExitStack() as resources:
         reserve_disk = resources.enter_context(admission.disk_quota.open_lease())
         if route.is_upload:
@@ -53,8 +54,9 @@ async def handle_request(
         async with body_context as request_body:
             timing.record_stage("receive")
             job = partial(_run_operation, route, request_body, response_format, timing)
-            # After the body, the only ASGI message that can arrive is the client's disconnect.
-            body, note_codes = await admission.run_job(job, reserve_disk, request.receive())
+            is_small = route.is_served and request_body.byte_count <= SMALL_REQUEST_BYTES
+            run_job = admission.run_small_job if is_small else admission.queue.run_job
+            body, note_codes = await run_job(job, reserve_disk, request.receive)
         headers = {"Content-Type": response_format.content_type}
         if note_codes:  # The tabular formats have no field for notes.
             headers["Noiseridge-Notes"] = ", ".join(dict.fromkeys(note_codes))

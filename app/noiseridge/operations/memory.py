@@ -71,7 +71,8 @@ def check_request_limits(operation: str, request: Any, source: Source) -> None:
     largest = max(terms, key=lambda term: term.compute_bytes(1))
     required_bytes = sum(term.compute_bytes(1) for term in terms)
     check_memory_limit(required_bytes, "The request", largest.hint, options=largest.options)
-    limits.is_serial = sum(term.compute_bytes(THREAD_COUNT) for term in terms) > limits.memory_bytes
+    parallel_bytes = sum(term.compute_bytes(THREAD_COUNT) for term in terms)
+    limits.is_serial |= parallel_bytes > limits.memory_bytes
     _check_copy_count(operation, request, _Shape.from_source(source))
 
 
