@@ -1,0 +1,82 @@
+"""Every method of a FeatureMatrix agrees with numpy on the dense array."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from noiseridge.core.data.matrix import DenseMatrix
+from noiseridge.core.data.split_matrix import SplitMatrix
+from tests.reference import assert_close
+
+ROW_COUNT = 40
+
+
+@pytest.fixture(params=["dense", "coded", "sparse", "sparse with a full column"])
+def case(request):
+    """Return a matrix of nine features, and the array that it represents."""
+    rng = np.random.default_rng(0)
+    array = rng.normal(size=(ROW_COUNT, 9))
+    if request.param == "dense":
+        return DenseMatrix(array), array
+    if request.param == "coded":
+        codes = np.column_stack([rng.integers(-1, count, ROW_COUNT) for count in (4, 3)])
+        array[:, 1:5] = codes[:, :1] == np.arange(4)
+        array[:, 6:9] = codes[:, 1:] == np.arange(3)
+        return SplitMatrix.from_codes(array[:, [0, 5]], codes, [slice(1, 5), slice(6, 9)]), array
+    array *= rng.random(array.shape) < 0.3
+    if request.param != "sparse":
+        array[:, 2] = 5 + rng.random(ROW_COUNT)
+    return SplitMatrix.from_csr(sparse.csr_array(array)), array
+
+
+def test_products_and_statistics_match_numpy(case):
+    x, array = case
+    rng = np.random.default_rng(1)
+    weights, center = rng.dirichlet(np.ones(ROW_COUNT)), rng.normal(size=9)
+    for shape in ((), (3,)):
+        right, left = rng.normal(size=(9, *shape)), rng.normal(size=(*shape, ROW_COUNT))
+        assert_close(x @ right, array @ right, 1e-14)
+        assert_close(left @ x, left @ array, 1e-14)
+    centered = array - center
+    assert_close(x.compute_gram(weights, center), centered.T * weights @ centered, 1e-14)
+    means, variances = x.compute_moments(weights)
+    assert_close(means, weights @ array, 1e-14)
+    assert_close(variances, np.diag(np.cov(array.T, aweights=weights, ddof=0)), 1e-14)
+    np.testing.assert_array_equal(x.compute_ranges(), [array.min(axis=0), array.max(axis=0)])
+
+
+def test_transformations_match_numpy(case):
+    x, array = case
+    values, mask = np.arange(1.0, 10), np.arange(9) % 3 != 0
+    for actual, expected in [
+        (x[3:17], array[3:17]),
+        (x[np.array([5, 5, 2])], array[[5, 5, 2]]),
+        (x[array[:, 0] > 0], array[array[:, 0] > 0]),
+        (x[:0], array[:0]),
+        (x.select_features(mask), array[:, mask]),
+        (x.shift_columns(values), array - values),
+        (x.shift_columns(values * x.is_dense), array - values * x.is_dense),
+        (x.divide_columns(values), array / values),
+        (x.map_elements(np.square), array**2),
+        (x[:7].append_rows([x[7:9], x[9:]]), array),
+        (x.from_padded(*x.to_padded()), array),
+    ]:
+        assert actual.shape == expected.shape
+        np.testing.assert_array_equal(actual.to_dense(), expected)
+        np.testing.assert_array_equal(actual.to_sparse().toarray(), expected)
+        np.testing.assert_array_equal(actual.numbers, expected[:, actual.is_dense])
+
+
+def test_shift_of_dense_columns_stores_no_more_elements(case):
+    x, array = case
+    assert x.shift_columns(1.0 * x.is_dense).size == x.size == np.count_nonzero(array)
+    np.testing.assert_array_equal(x.count_row_elements(), np.count_nonzero(array, axis=1))
+
+
+def test_gram_matrix_keeps_the_digits_of_a_column_with_a_large_mean(case):
+    x, array = case
+    offsets, weights = 2.0**30 * x.is_dense, np.ones(ROW_COUNT)
+    shifted = x.shift_columns(-offsets)
+    exact = shifted.to_dense() - offsets
+    assert_close(shifted.compute_gram(weights, offsets), exact.T @ exact, 1e-14)
+    assert_close(exact, array, 1e-6)
