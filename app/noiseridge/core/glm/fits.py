@@ -48,14 +48,8 @@ class GlmFitSummary:
     holdout_deviance: float | None
 
 
-def fit_exact(
-    problem: GlmProblem, noise: Noise | None, ridge: float, guess: Vector | None = None
-) -> SolverResult:
-    """Return the minimizer of the expected loss under `noise`, plus the ridge penalty.
-
-    The solver starts from the parameters `guess` if the minimizer is unique, and if they fit
-    better than the null model, which an outlier row can prevent.
-    """
+def fit_exact(problem: GlmProblem, noise: Noise | None, ridge: float) -> SolverResult:
+    """Return the minimizer of the expected loss under `noise`, plus the ridge penalty."""
     null_space = find_null_space(problem, noise, ridge)
     active_noise = noise.select_active_features(problem.scaled) if noise else None
 
@@ -64,10 +58,6 @@ def fit_exact(
         return minimize_objective(problem, objective, start, tolerance, ridge, null_space)
 
     start = null_parameters = problem.get_null_parameters()
-    if guess is not None and ridge:
-        compute_loss = make_exact_objective(problem, None, STRICT_TOLERANCE)
-        with np.errstate(all="ignore"):
-            start = guess if compute_loss(guess).value < compute_loss(start).value else start
     if noise is not None:
         # The expected loss is much cheaper at a loose tolerance, so that fit is the warm start.
         warm_start = minimize_from(start, LOOSE_SINGLE_TOLERANCE)
@@ -76,7 +66,7 @@ def fit_exact(
     result = minimize_from(start, STRICT_TOLERANCE)
     if result.converged or start is null_parameters:
         return result
-    # A start with a low noiseless loss can still have huge coefficients or saturated rows.
+    # A warm start can have huge coefficients or saturated rows.
     return minimize_from(null_parameters, STRICT_TOLERANCE)
 
 

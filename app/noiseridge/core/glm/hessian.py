@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.matrix import FeatureMatrix
-from noiseridge.core.data.summary import Summary, summarize_rows
+from noiseridge.core.data.summary import summarize_rows
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -71,36 +71,17 @@ class ApproximateHessian:
         is_small = feature_count <= min(_MAX_FACTORIZED_FEATURE_COUNT, 2 * row_count + 64)
         return self.x.is_factorizable and (is_small or not penalty.has_positive_diagonal_term)
 
-    @cached_property
-    def _summary(self) -> Summary:
-        """The weighted means and the centered factor of `x`."""
-        return summarize_rows(Rows(self.x, np.zeros((len(self.weights), 1)), self.weights))
-
-    @cached_property
-    def _means_and_sums_of_squares(self) -> tuple[Vector, Vector]:
-        """Each column's weighted mean, or 0 without an intercept, and sum of squares about it."""
-        total_weight = self.weights.sum()
-        uncentered = self.weights @ self.x.map_elements(np.square)
-        means: Vector = np.zeros(self.x.shape[1])
-        if self.has_intercept:
-            means = self.weights @ self.x / total_weight
-        centered = uncentered - total_weight * means**2
-        return means, np.maximum(centered, _MIN_CENTERED_FRACTION * uncentered)
-
-    @cached_property
-    def _means_and_scatter(self) -> tuple[Vector, Matrix]:
-        """Each column's weighted mean, or 0 without an intercept, and the scatter about those."""
-        x, weights = self.x, self.weights
-        means = weights @ x / weights.sum() if self.has_intercept else np.zeros(x.shape[1])
-        return means, x.compute_gram(weights, means)
+    def _compute_means(self) -> Vector:
+        """Return each column's weighted mean, or 0 without an intercept."""
+        return self.weights @ self.x * (self.has_intercept / self.weights.sum())
 
     def _build_cholesky_inverse(self, penalty: PenaltyMatrix) -> InverseHessian | None:
         """Return a solver that factorizes the Hessian itself, or None if it is ill-conditioned.
 
         This is several times faster than QR, and a ridge usually makes it accurate enough.
         """
-        means, scatter = self._means_and_scatter
-        matrix = scatter + penalty.to_dense()
+        means = self._compute_means()
+        matrix = self.x.compute_gram(self.weights, means) + penalty.to_dense()
         upper = lapack.factorize_cholesky(matrix, 0.0)
         if upper is None or not (np.diag(upper) ** 2 > _MIN_CHOLESKY_PIVOT * np.diag(matrix)).all():
             return None
@@ -110,7 +91,8 @@ class ApproximateHessian:
         self, penalty: PenaltyMatrix, null_space: Matrix | None
     ) -> InverseHessian | None:
         """Return a solver that uses the QR factorization of the Hessian's stacked square roots."""
-        summary, feature_count = self._summary, self.x.shape[1]
+        row_count, feature_count = self.x.shape
+        summary = summarize_rows(Rows(self.x, np.zeros((row_count, 1)), self.weights))
         means = summary.means[summary.feature_slice]
         roots = [summary.centered_factor[:, summary.feature_slice]]
         if not self.has_intercept:
@@ -135,8 +117,10 @@ class ApproximateHessian:
         self, penalty: PenaltyMatrix, residual_tolerance: float
     ) -> InverseHessian | None:
         """Return an inexact solver that uses conjugate gradients with Jacobi preconditioning."""
-        x, weights = self.x, self.weights
-        means, sums_of_squares = self._means_and_sums_of_squares
+        x, weights, means = self.x, self.weights, self._compute_means()
+        uncentered = weights @ x.map_elements(np.square)
+        centered = uncentered - weights.sum() * means**2
+        sums_of_squares = np.maximum(centered, _MIN_CENTERED_FRACTION * uncentered)
         scales = np.sqrt(sums_of_squares + penalty.diagonal)
         if not scales.all():
             return None

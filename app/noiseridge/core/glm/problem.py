@@ -120,13 +120,6 @@ class GlmProblem:
         scaled_intercept = parameters[0] - self.regressors.center @ parameters[1:]
         return scaled_intercept - self.scaled.centers @ coefficients, coefficients
 
-    def to_parameters(self, intercepts: Vector, coefficients: Matrix) -> Matrix:
-        """Return the inverse of `to_data_units`, for a column of `coefficients` for each fit."""
-        scaled = self.scaled
-        active = (coefficients * scaled.scales[:, None])[scaled.active]
-        at_center = intercepts + scaled.centers @ coefficients + self.regressors.center @ active
-        return np.vstack([at_center if scaled.intercept else np.zeros(len(intercepts)), active])
-
 
 class SoftmaxProblem(GlmProblem):
     """A problem whose target holds class indices, all of which occur, starting from 0.

@@ -28,14 +28,13 @@ the null model, which has only an intercept, and is the reference scale for curv
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.glm.hessian import InverseHessian
-from noiseridge.core.glm.objectives import Hessian, LossEvaluation, Objective
+from noiseridge.core.glm.objectives import LossEvaluation, Objective
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.glm.tolerances import STRICT_TOLERANCE, SolverTolerance
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -54,8 +53,6 @@ _UNRESOLVED_STEP_SIZE = 1e-4
 
 _MAX_SECANT_PAIR_COUNT = 10
 _HESSIAN_REFRESH_INTERVAL = 8  # The unit is iterations.
-# An earlier fit's Hessian is reused if no row's curvature has changed by a factor of over e.
-_MAX_REUSED_DRIFT = 1
 # Beyond ±25 a logistic row's curvature is below exp(-25), about 1e-11, so its drift matters less.
 _SATURATED_PREDICTOR = 25
 # A row is saturated (its fitted mean is almost at a bound) below this fraction of null_curvature.
@@ -69,28 +66,10 @@ _BACKTRACKING_DIVISOR = 3
 _WOLFE_SLOPE_FRACTION = 0.9
 
 
-@dataclass(frozen=True)
-class SolverState:
-    """An iterate, the unpenalized loss there, and the most recent Hessian.
-
-    The Hessian may be from an earlier iterate, whose linear predictors were `hessian_predictors`.
-    """
+class SolverResult(NamedTuple):
+    """The minimizer if `converged` is true, and otherwise the last iterate."""
 
     parameters: Vector
-    loss: LossEvaluation
-    hessian: Hessian
-    hessian_predictors: Vector
-
-
-@dataclass(frozen=True)
-class SolverResult:
-    """The minimizer if `converged` is true, and otherwise the last iterate.
-
-    `state` is the last iterate that was evaluated, which can be one step before the minimizer.
-    """
-
-    parameters: Vector
-    state: SolverState
     converged: bool
 
 
@@ -123,7 +102,6 @@ def minimize_objective(
     ridge: float = 0.0,
     null_space: Matrix | None = None,
     is_change_negligible: Callable[[Vector, Vector], bool] = lambda before, after: True,
-    previous: SolverState | None = None,
 ) -> SolverResult:
     """Return the parameters that minimize `objective` plus the ridge penalty, if they exist.
 
@@ -137,7 +115,6 @@ def minimize_objective(
             is constant, or None. Steps are orthogonal to them.
         is_change_negligible: An extra stopping condition for a loose `tolerance`. It receives the
             parameters before and after the step. A step within STRICT_TOLERANCE overrides it.
-        previous: The state of a fit of the same `objective` with another positive `ridge`.
     """
     # Without a ridge penalty, saturated rows are left out of the Hessian. If only they constrain
     # some direction, then the fit is diverging in it, and the singular Hessian ends the loop.
@@ -146,11 +123,12 @@ def minimize_objective(
     if not ridge:
         max_iteration_count = min(max_iteration_count, _MAX_ITERATION_COUNT_WITHOUT_RIDGE)
 
-    def invert_hessian(state: SolverState) -> InverseHessian | None:
-        return state.hessian.build_inverse(ridge, null_space, tolerance.residual_tolerance)
+    def invert_hessian(loss: LossEvaluation) -> InverseHessian | None:
+        hessian = loss.compute_hessian(min_curvature)
+        return hessian.build_inverse(ridge, null_space, tolerance.residual_tolerance)
 
-    state = _create_initial_state(objective, start, min_curvature, previous)
-    inverse_hessian = invert_hessian(state)
+    parameters, loss = start, objective(start)
+    inverse_hessian, hessian_predictors = invert_hessian(loss), loss.predictors
     secant_pairs: deque[_SecantPair] = deque(maxlen=_MAX_SECANT_PAIR_COUNT)
     stalled_iteration_count = 0
 
@@ -160,70 +138,47 @@ def minimize_objective(
             break
 
         # 1. Compute the step.
-        parameters = state.parameters
-        gradient = _compute_penalized_gradient(parameters, state.loss, ridge)
+        gradient = _compute_penalized_gradient(parameters, loss, ridge)
         step = _compute_lbfgs_step(inverse_hessian, secant_pairs, gradient)
 
         # 2. Test for convergence.
-        step_size = _measure_step(problem, state.loss.predictors, step, gradient)
+        step_size = _measure_step(problem, loss.predictors, step, gradient)
         overall_size = max(step_size.maximum, step_size.root_mean_square)
         if overall_size <= STRICT_TOLERANCE.step_size or (
             overall_size <= tolerance.step_size
             and is_change_negligible(parameters, parameters - step)
         ):
-            return SolverResult(parameters - step, state, converged=True)
+            return SolverResult(parameters - step, converged=True)
         # A ridge penalty rules out divergence, so changes in saturated rows can then be ignored.
         is_stalled = (step_size.root_mean_square if ridge else overall_size) <= _STALLED_STEP_SIZE
         if is_stalled:
             stalled_iteration_count += 1
         if stalled_iteration_count > _MAX_STALLED_ITERATION_COUNT:
-            return SolverResult(parameters, state, converged=True)
+            return SolverResult(parameters, converged=True)
 
         # 3. Search along the step.
         step_fraction = min(1, _MAX_INITIAL_STEP_SIZE / max(step_size.maximum, 1))
-        accepted = _search_line(objective, state, ridge, step, step_fraction, tolerance)
+        accepted = _search_line(objective, parameters, loss, ridge, step, step_fraction, tolerance)
         if accepted is None:
             if not secant_pairs:
                 is_unresolved = ridge > 0 and step_size.root_mean_square <= _UNRESOLVED_STEP_SIZE
-                return SolverResult(parameters, state, is_stalled or is_unresolved)
+                return SolverResult(parameters, is_stalled or is_unresolved)
             secant_pairs.clear()  # Retry from the same iterate with the uncorrected Hessian.
             continue
-        new_parameters, new_loss = accepted
 
         # 4. Update the secant pairs and the Hessian. A quadratic loss has a constant Hessian.
-        parameter_change = new_parameters - parameters
-        gradient_change = _compute_penalized_gradient(new_parameters, new_loss, ridge) - gradient
-        drift = _measure_predictor_drift(new_loss.predictors, state.hessian_predictors)
+        parameter_change = accepted[0] - parameters
+        parameters, loss = accepted
+        gradient_change = _compute_penalized_gradient(parameters, loss, ridge) - gradient
+        drift = _measure_predictor_drift(loss.predictors, hessian_predictors)
         is_hessian_stale = drift > tolerance.max_predictor_drift and not problem.family.is_quadratic
         if is_hessian_stale:
             secant_pairs.clear()
         elif np.vdot(parameter_change, gradient_change) > 0:  # L-BFGS stays positive definite.
             secant_pairs.append(_SecantPair(parameter_change, gradient_change))
         if is_hessian_stale or iteration % _HESSIAN_REFRESH_INTERVAL == 0:
-            state = _create_state(new_parameters, new_loss, min_curvature)
-            inverse_hessian = invert_hessian(state)
-        else:
-            state = replace(state, parameters=new_parameters, loss=new_loss)
-    return SolverResult(state.parameters, state, converged=False)
-
-
-def _create_initial_state(
-    objective: Objective, start: Vector, min_curvature: float, previous: SolverState | None
-) -> SolverState:
-    """Return the state at `start`, with the loss and the Hessian of `previous` if they apply."""
-    if previous and previous.parameters is start:
-        return previous
-    loss = objective(start)
-    if previous:
-        drift = _measure_predictor_drift(loss.predictors, previous.hessian_predictors)
-        if drift <= _MAX_REUSED_DRIFT:
-            return replace(previous, parameters=start, loss=loss)
-    return _create_state(start, loss, min_curvature)
-
-
-def _create_state(parameters: Vector, loss: LossEvaluation, min_curvature: float) -> SolverState:
-    """Return a state with a new Hessian, of the rows whose curvature exceeds `min_curvature`."""
-    return SolverState(parameters, loss, loss.compute_hessian(min_curvature), loss.predictors)
+            inverse_hessian, hessian_predictors = invert_hessian(loss), loss.predictors
+    return SolverResult(parameters, converged=False)
 
 
 def _compute_penalized_gradient(parameters: Vector, loss: LossEvaluation, ridge: float) -> Vector:
@@ -289,7 +244,8 @@ def _measure_predictor_drift(predictors: Vector, hessian_predictors: Vector) -> 
 
 def _search_line(
     objective: Objective,
-    state: SolverState,
+    parameters: Vector,
+    loss: LossEvaluation,
     ridge: float,
     step: Vector,
     step_fraction: float,
@@ -297,11 +253,10 @@ def _search_line(
 ) -> tuple[Vector, LossEvaluation] | None:
     """Return the first acceptable parameters along -`step` and their loss, or None if none is.
 
-    The first trial is `state.parameters - step_fraction * step`, and each later one is shorter.
+    The first trial is `parameters - step_fraction * step`, and each later one is shorter.
     A trial is acceptable if it decreases the penalized loss. If the change is within the loss's
     numerical error, the slope decides instead: the trial must not be far past the line's minimum.
     """
-    parameters, loss = state.parameters, state.loss
     descent_rate = np.vdot(_compute_penalized_gradient(parameters, loss, ridge), step)
     if not descent_rate > 0:  # The direction is not a descent direction, or it contains NaN.
         return None

@@ -13,7 +13,7 @@ from noiseridge.core.data.dataset import Rows
 from noiseridge.core.glm.fits import find_null_space
 from noiseridge.core.glm.objectives import make_exact_objective, make_normal_objective
 from noiseridge.core.glm.problem import GlmProblem
-from noiseridge.core.glm.solver import SolverState, minimize_objective
+from noiseridge.core.glm.solver import minimize_objective
 from noiseridge.core.glm.tolerances import (
     LOOSE_DOUBLE_TOLERANCE,
     LOOSE_SINGLE_TOLERANCE,
@@ -28,8 +28,6 @@ from noiseridge.core.training import Regularization
 
 # At or below this null curvature, the loss is too small for single precision.
 _MIN_SINGLE_PRECISION_CURVATURE = 1e-3
-# A path is flat where the coefficients of consecutive fits differ by at most this fraction.
-_MAX_FLAT_RELATIVE_CHANGE = 0.03
 
 
 class _PathFit(NamedTuple):
@@ -57,7 +55,6 @@ class PathFitter:
     is_approximate: bool
     start: Matrix | None
     _recent_fits: deque[_PathFit] = field(default_factory=lambda: deque(maxlen=2))
-    _noiseless_state: SolverState | None = None
     _has_failed: bool = False
 
     def fit_next(self, regularization: Regularization) -> Matrix | None:
@@ -66,9 +63,6 @@ class PathFitter:
         noise, ridge = regularization.noise, regularization.ridge
         active_noise = noise.select_active_features(problem.scaled) if noise else None
         null_space = find_null_space(problem, noise, ridge)
-        # Without noise, all fits have the same loss, and differ only in the ridge.
-        is_ridge_only = noise is None and ridge > 0
-        previous = self._noiseless_state if is_ridge_only else None
 
         # An outlier row can make the warm start useless, so the second attempt does not use it.
         for tolerance, start in (
@@ -84,13 +78,12 @@ class PathFitter:
                 objective = make_exact_objective(problem, active_noise, tolerance)
             is_score_stable = partial(self._is_score_stable, tolerance)
             result = minimize_objective(
-                problem, objective, start, tolerance, ridge, null_space, is_score_stable, previous
+                problem, objective, start, tolerance, ridge, null_space, is_score_stable
             )
             if result.converged:
                 self._recent_fits.append(_PathFit(regularization.strength, result.parameters))
-                self._noiseless_state = result.state if is_ridge_only else None
                 return result.parameters
-            self._has_failed, previous = True, None
+            self._has_failed = True
         return None
 
     def _choose_tolerance(
@@ -106,18 +99,9 @@ class PathFitter:
         if regularization.is_unpenalized:
             # If the minimizer is not unique, the start selects one. The final fit starts here too.
             return problem.get_null_parameters()
-        if self._noiseless_state and self._has_path_flattened():
-            return self._noiseless_state.parameters  # Its loss needs no new evaluation.
         if self._recent_fits:
             return self._extrapolate_parameters(regularization.strength)
         return problem.get_null_parameters() if self.start is None else self.start
-
-    def _has_path_flattened(self) -> bool:
-        if len(self._recent_fits) < 2:
-            return False
-        previous, last = (fit.parameters[1:] for fit in self._recent_fits)
-        max_change = _MAX_FLAT_RELATIVE_CHANGE * np.linalg.norm(last)
-        return bool(np.linalg.norm(last - previous) <= max_change)
 
     def _extrapolate_parameters(self, strength: float) -> Matrix:
         """Return a warm start for `strength`, by linear extrapolation in log strength.
