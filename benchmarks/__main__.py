@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks.accuracy import run_accuracy
 from benchmarks.calibration_transfer import run_calibration_transfer
 from benchmarks.cases import GROUPS
+from benchmarks.categories import run_categories
 from benchmarks.comparison import run_comparison
 from benchmarks.coverage import run_coverage
 from benchmarks.in_process import run_in_process
@@ -36,7 +37,7 @@ STANDALONE_TABLES = {
 
 
 def main():
-    all_names = [*GROUPS, "python", "memory", *STANDALONE_TABLES]
+    all_names = [*GROUPS, "python", "memory", "categories", *STANDALONE_TABLES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "tables", nargs="*", help=f"quick, or any of {', '.join(all_names)} (default: all)"
@@ -46,6 +47,7 @@ def main():
     runners = {group: partial(run_comparison, group, arguments.only) for group in GROUPS}
     runners |= {"python": partial(run_in_process, arguments.only), **STANDALONE_TABLES}
     runners["memory"] = partial(run_memory, arguments.only)
+    runners["categories"] = partial(run_categories, arguments.only)
     names = QUICK_TABLES if arguments.tables == ["quick"] else arguments.tables or all_names
     for name in names:
         runners[name]()

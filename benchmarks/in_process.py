@@ -169,6 +169,13 @@ def measure_seconds(function):
     return float(np.median(samples))
 
 
+def measure_peer_seconds(function):
+    """Return the faster `measure_seconds` of one BLAS thread and of all."""
+    with threadpool_limits(1):
+        serial_seconds = measure_seconds(function)
+    return min(serial_seconds, measure_seconds(function))
+
+
 def run_in_process(label_filter=""):
     """Print a table of the cases whose label contains `label_filter`."""
     print_heading("python", "Job", "ms", "Peer ms", "Ratio")
@@ -178,8 +185,6 @@ def run_in_process(label_filter=""):
         with warnings.catch_warnings(action="ignore"):
             comparison = make_comparison()
             seconds = measure_seconds(comparison.run_noiseridge)
-            with threadpool_limits(1):
-                peer_seconds = measure_seconds(comparison.run_peer)
-            peer_seconds = min(peer_seconds, measure_seconds(comparison.run_peer))
+            peer_seconds = measure_peer_seconds(comparison.run_peer)
         times = map(format_milliseconds, (seconds, peer_seconds))
         print_row(label, *times, format_speedup(seconds, peer_seconds))

@@ -89,6 +89,39 @@ def test_glm_ridge_equals_that_of_dense_indicators(target, scaling):
     assert_close(*errors, 0.01)
 
 
+DROPOUT, ADDITIVE = {"kind": "dropout", "rate": 0.3}, {"kind": "additive", "sigma": 0.4}
+
+
+@pytest.mark.parametrize(
+    ("family", "noise", "options"),
+    [
+        ("binomial", DROPOUT, {"scaling": "standardize_continuous"}),
+        ("binomial", ADDITIVE, {"scaling": "standardize", "encoding": "reference"}),
+        ("poisson", DROPOUT, {"scaling": "standardize"}),
+        ("poisson", DROPOUT, {"scaling": "standardize_continuous", "intercept": False}),
+        (
+            "poisson",
+            {"kind": "sequence", "steps": [ADDITIVE, DROPOUT]},
+            {"scaling": "standardize_continuous"},
+        ),
+        ("poisson", {"kind": "multiplicative", "sigma": 0.3}, {"encoding": "reference"}),
+    ],
+)
+def test_glm_fits_under_noise_equal_those_of_dense_indicators(family, noise, options):
+    frame, categorical = make_frame("nested")
+    frame["time"] -= 1e6
+    y = 1.0 * (frame.pop("y").to_numpy() > 0) + (family == "poisson")
+    options = options | {"family": family, "noise": noise, "penalty": {"alpha": 1}}
+    options["fits"] = ["exact", "quadratic"] + ["unpenalized"] * (family == "poisson")
+    encoding = options.pop("encoding", "one_hot")
+    actual = call_library("glm", frame, y, categorical=categorical, encoding=encoding, **options)
+    x = expand_indicators(frame, actual["dataset"]["feature_names"])
+    expected = call_library("glm", x, y, **options)
+    for fit in options["fits"]:
+        assert_close(get_parameters(actual[fit]), get_parameters(expected[fit]), 1e-6)
+        assert actual[fit]["df"] == pytest.approx(expected[fit]["df"], rel=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_factor_reproduces_the_weighted_gram_matrix(seed):
     rng = np.random.default_rng(seed)

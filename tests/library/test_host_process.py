@@ -22,6 +22,7 @@ from noiseridge.core.costs import (
     active_budget,
     raise_if_cancelled,
 )
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.glm.hessian import ApproximateHessian
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics import blas_threads, lapack
@@ -120,7 +121,7 @@ def test_interrupt_on_any_thread_cancels_running_tasks():
 
 
 def test_conjugate_gradients_can_be_cancelled():
-    x = np.random.default_rng(0).normal(size=(20, 300))
+    x = DenseMatrix(np.random.default_rng(0).normal(size=(20, 300)))
     hessian = ApproximateHessian(x, np.ones(20), PenaltyMatrix.from_ridge(0, 300), True)
     solve_system = hessian.build_inverse(1.0, None, residual_tolerance=0.02)
     with active_budget.set(Budget(cancelled=True)), pytest.raises(ComputationCancelledError):

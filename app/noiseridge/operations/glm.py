@@ -151,13 +151,17 @@ def run_glm(source: Source, options: GlmOptions) -> GlmAnswer:
 
 
 def _load_data(source: Source, options: GlmOptions) -> GlmData:
-    """Return the rows as a dense matrix, after checking that the fits are within the limits."""
+    """Return the rows, after checking that the fits are within the limits."""
     dataset = require_glm_dataset(source)
     check_square_matrix_limit(
         dataset.feature_count, "`glm`", "Send fewer features, or use `train`."
     )
     data = load_glm_data(dataset, source.columns, options.family, options.positive_label)
-    return replace(data, training=data.training.to_dense())
+    return (
+        data
+        if data.training.x.is_factorizable
+        else replace(data, training=data.training.to_dense())
+    )
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from noiseridge.core.numerics.linalg import (
 # This maps a gradient to a Newton step. The intercept's entry is first in both.
 type InverseHessian = Callable[[Vector], Vector]
 
-# Up to this many features, a factorization is faster than conjugate gradients.
-_MAX_FACTORIZED_FEATURE_COUNT = 256
+# Up to this many elements in a row, a Gram matrix is faster than conjugate gradients.
+_MAX_FACTORIZED_ROW_LENGTH = 256
 # The Hessian is singular if a pivot is at most this fraction of its column's norm.
 _MIN_RELATIVE_PIVOT = 1e-13
 # A squared Cholesky pivot below this fraction of its diagonal entry has lost half of its digits.
@@ -67,9 +67,12 @@ class ApproximateHessian:
 
     def _should_factorize(self, penalty: PenaltyMatrix) -> bool:
         """Return whether to use a factorization instead of conjugate gradients."""
-        row_count, feature_count = self.x.shape
-        is_small = feature_count <= min(_MAX_FACTORIZED_FEATURE_COUNT, 2 * row_count + 64)
-        return self.x.is_factorizable and (is_small or not penalty.has_positive_diagonal_term)
+        (row_count, feature_count), size = self.x.shape, self.x.size
+        is_small = feature_count <= min(_MAX_FACTORIZED_ROW_LENGTH, 2 * row_count + 64)
+        # With many rows of coded categories, the factor is smaller than the rows.
+        is_tall = feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
+        may_be_singular = not penalty.has_positive_diagonal_term
+        return self.x.is_factorizable and (is_small or is_tall or may_be_singular)
 
     def _compute_means(self) -> Vector:
         """Return each column's weighted mean, or 0 without an intercept."""

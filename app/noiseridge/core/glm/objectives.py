@@ -4,11 +4,12 @@ In this module a `noise` applies to the active features only, and b denotes the 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.errors import UnsupportedSparseNoiseError
 from noiseridge.core.glm.elements import ElementBlock
 from noiseridge.core.glm.hessian import ApproximateHessian
@@ -65,8 +66,13 @@ def make_exact_objective(
     mixture = noise.compute_mixture()
     if not mixture.rates.any():
         return make_normal_objective(problem, noise, tolerance)
-    if mixture.kept_variance.constant.diagonal.any() and not problem.regressors.x.is_dense.all():
-        raise UnsupportedSparseNoiseError
+    regressors = problem.regressors
+    if mixture.kept_variance.constant.diagonal.any() and not regressors.x.is_dense.all():
+        # This noise makes every zero a term of the predictor.
+        if not regressors.x.indicator_slices:
+            raise UnsupportedSparseNoiseError
+        regressors = replace(regressors, x=DenseMatrix(regressors.x.to_dense()))
+        problem = replace(problem, regressors=regressors)
     return partial(_evaluate_dropout_loss, problem, mixture, tolerance)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.noise import NoiseKind
 from noiseridge.core.numerics.arrays import Vector
-from noiseridge.core.numerics.linalg import compute_gram, decompose_symmetric
+from noiseridge.core.numerics.linalg import compute_gram
 from noiseridge.core.training import choose_link, select_fit
 
 _RIDGE_RATIO = 2.5
@@ -85,16 +85,12 @@ def _estimate_min_variance(problem: GlmProblem) -> float:
 
     In nearly collinear features such as spectra, such a direction may hold most of the signal.
     """
-    x, weights, mean_squares = (
-        problem.regressors.x,
-        problem.regressors.weights,
-        _get_mean_squares(problem),
-    )
-    rank = min(x.shape)
-    if not x.is_dense.all() or not 0 < rank <= _MAX_DECOMPOSED_RANK:
+    x, weights = problem.regressors.x, problem.regressors.weights
+    mean_squares, rank = _get_mean_squares(problem), min(x.numbers.shape)
+    if not 0 < rank <= _MAX_DECOMPOSED_RANK:
         return float(mean_squares.min())
-    root = x.to_dense() - (weights @ x if problem.scaled.intercept else 0)
+    root = x.numbers - (weights @ x.numbers if problem.scaled.intercept else 0)
     root *= np.sqrt(weights)[:, None]
-    root /= np.sqrt(mean_squares)
-    eigenvalues, _ = decompose_symmetric(compute_gram(root if x.shape[1] == rank else root.T))
+    root /= np.sqrt(mean_squares[x.is_dense])
+    eigenvalues = np.linalg.eigvalsh(compute_gram(root if root.shape[1] == rank else root.T))
     return float(eigenvalues[eigenvalues > _MIN_EIGENVALUE].min() * mean_squares.min())

@@ -95,7 +95,7 @@ def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[Targe
     target_indices = range(problem.targets.shape[1])
     if not is_cross_validated:
         fits = list(map_in_parallel(lambda index: fit_target(index, fixed), target_indices))
-        return fits, notes + _build_regularization_notes(original, [fixed])
+        return fits, notes + _build_regularization_notes(source, original, [fixed])
 
     cv, parameter = settings.cv or Cv(), _include_zero_level(settings, problem)
     plan = _create_plan(source, cv, data, problem)
@@ -130,7 +130,9 @@ def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[Targe
     # No level is below 0, so a best level of 0 is no reason to evaluate more.
     if settings.levels and len(settings.levels) > 1 and selected_strengths.any():
         notes += build_boundary_notes(strengths, selected_strengths[selected_strengths > 0])
-    notes += _build_regularization_notes(original, [best.regularization for best in selected])
+    notes += _build_regularization_notes(
+        source, original, [best.regularization for best in selected]
+    )
     fits = list(map_in_parallel(fit_tuned_target, target_indices))
     ridges = np.array([best.regularization.ridge for best in selected])
     return add_scores_under_noise(source, settings, fits, fixed.noise, ridges), notes
@@ -147,21 +149,7 @@ def _load_data(source: Source, dataset: Dataset, settings: TrainSettings) -> Glm
     check_response_limit(
         2 * (fit_count + 1) * dataset.feature_count, "Send fewer features or classes."
     )
-    if not (source.is_sparse or _can_keep_codes(settings)):
-        return replace(data, training=data.training.to_dense())
     return data
-
-
-def _can_keep_codes(settings: TrainSettings) -> bool:
-    """Return whether every fit is a ridge with an intercept, which needs no dense indicators.
-
-    Noise acts on centered indicators, and a fit without a penalty needs their null space.
-    """
-    if settings.noise or not settings.intercept:
-        return False
-    if settings.tune:
-        return settings.tune == "ridge" and 0 not in (settings.levels or ())
-    return settings.penalty is None or bool(settings.penalty.alpha or settings.penalty.lambda_)
 
 
 def _fit_target(
@@ -288,12 +276,14 @@ def _build_unscored_notes(paths: list[list[Candidate]]) -> list[Note]:
     return [Note("levels_unscored", message, options=("penalty",))]
 
 
-def _build_regularization_notes(problem: GlmProblem, selected: list[Regularization]) -> list[Note]:
+def _build_regularization_notes(
+    source: Source, problem: GlmProblem, selected: list[Regularization]
+) -> list[Note]:
     notes = []
     if any(regularization.is_unpenalized for regularization in selected):
         notes += build_underdetermined_notes(problem)
     noises = [regularization.noise for regularization in selected if regularization.noise]
     # The note on uncentered features recommends `scaling`, which sparse data cannot use.
-    if noises and problem.regressors.x.is_dense.all():
+    if noises and not source.is_sparse:
         notes += build_uncentered_noise_notes(noises[0], problem.scaled)
     return notes
