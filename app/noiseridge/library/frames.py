@@ -16,9 +16,8 @@ from noiseridge.tables.fork_safety import claim_polars_pool
 from noiseridge.tables.formats.workbook import format_without_separator
 
 # pandas takes as long to hand over one column as to copy a few thousand cells. The columns of a
-# frame that is at most this tall and at least this wide are therefore copied together.
+# frame that is at most this tall are therefore copied together.
 _MAX_COPIED_ROW_COUNT = 4096
-_MIN_COPIED_COLUMN_COUNT = 32
 # A larger frame is left to the table reader, which copies one block of rows at a time.
 _MAX_COPIED_CELL_COUNT = 2**22
 
@@ -35,13 +34,12 @@ def to_arrow_table(frame: Any) -> pa.Table:
     if not hasattr(frame, "iloc"):
         return pa.table(frame)
     names = list(map(str, frame.columns.tolist()))
-    if len(frame) > _MAX_COPIED_ROW_COUNT or len(names) < _MIN_COPIED_COLUMN_COUNT:
-        return pa.table([to_arrow_array(series) for _, series in frame.items()], names)
-    arrays = _convert_numeric_columns(frame)
-    for index in range(len(names)):
-        if index not in arrays:
-            arrays[index] = to_arrow_array(frame.iloc[:, index])
-    return pa.table([arrays[index] for index in range(len(names))], names)
+    arrays = _convert_numeric_columns(frame) if len(frame) <= _MAX_COPIED_ROW_COUNT else {}
+    columns = [
+        arrays[index] if index in arrays else to_arrow_array(frame.iloc[:, index])
+        for index in range(len(names))
+    ]
+    return pa.table(columns, names)
 
 
 def _convert_numeric_columns(frame: Any) -> dict[int, pa.Array]:

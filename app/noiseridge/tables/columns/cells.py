@@ -42,7 +42,6 @@ from noiseridge.tables.columns.statistics import (
     Occurrence,
     compute_imputation_totals,
     compute_row_magnitude,
-    count_nonzero_values,
 )
 from noiseridge.tables.formats.text import is_garbled
 from noiseridge.tables.read_options import ReadOptions
@@ -183,11 +182,8 @@ class BlockParser:
                 missing_masks[column] = np.isnan(values[:, index])
                 sums[index] = np.nansum(values[:, index])
                 counts[index] = len(values) - missing_masks[column].sum()
-        # The check for mixed units compares the nonzero values with the nonzero percentages.
-        has_percentages = bool(statistics.get_occurrences(NONZERO_PERCENTAGE))
-        statistics.totals = ColumnTotals(
-            sums, counts, count_nonzero_values(values, has_percentages)
-        )
+        nonzero_counts = (values != 0).sum(axis=0, dtype=np.uint32) - (len(values) - counts)
+        statistics.totals = ColumnTotals(sums, counts, nonzero_counts)
         statistics.head_values = values[:HEAD_ROW_COUNT].copy()
         statistics.tail_values = values[-TAIL_ROW_COUNT:].copy()
         largest_row = int(np.argmax(compute_row_magnitude(values)))
@@ -298,11 +294,7 @@ def _to_float_matrix(frame: pl.DataFrame, indices: list[int]) -> Matrix:
     """Return the columns of `frame` at `indices` as a float64 matrix."""
     if not indices:
         return np.empty((len(frame), 0))
-    is_identity = indices == list(range(frame.width))
-    # polars has an overhead for each selected column, which in a wide frame exceeds a numpy copy.
-    reorder_in_numpy = not is_identity and len(indices) == frame.width > frame.height
-    selected = frame if is_identity or reorder_in_numpy else frame[:, indices]
+    selected = frame if indices == list(range(frame.width)) else frame[:, indices]
     if set(map(type, selected.dtypes)) != {pl.Float64}:
         selected = selected.cast(pl.Float64)
-    values = selected.to_numpy(order="fortran")
-    return values[:, indices] if reorder_in_numpy else values
+    return selected.to_numpy(order="fortran")

@@ -1,7 +1,6 @@
 """Detect the decimal separator of a file from its first unambiguous numbers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import polars as pl
 
@@ -9,14 +8,6 @@ from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.refusals import InvalidInputError, quote_text
 from noiseridge.tables.columns import numbers
 from noiseridge.tables.formats.table import Table
-
-
-class _AmbiguousCell(NamedTuple):
-    """A cell such as "1,234", which is a valid number under both decimal separators."""
-
-    column: int
-    row: int
-    text: str
 
 
 def detect_separator_in_sample(table: Table, columns: Sequence[int]) -> str | None:
@@ -35,7 +26,7 @@ def detect_separator_in_table(table: Table, columns: Sequence[int]) -> str:
     Raise an error if a value depends on the separator and nothing in the file determines it.
     """
     columns, row_offset = sorted(columns), 0
-    first_ambiguous: _AmbiguousCell | None = None
+    first_ambiguous: tuple[int, int, str] | None = None  # Its column, row and text.
     has_point = False
     for load_block in table.iter_blocks(columns, columns) if columns else ():
         raise_if_cancelled()
@@ -51,18 +42,18 @@ def detect_separator_in_table(table: Table, columns: Sequence[int]) -> str:
             has_point = has_point or any("." in text for text in ambiguous)
             if ambiguous and first_ambiguous is None:
                 row = row_offset + (cells.index_of(ambiguous[0]) or 0)
-                first_ambiguous = _AmbiguousCell(column, row, ambiguous[0])
+                first_ambiguous = column, row, ambiguous[0]
         row_offset += len(frame)
     if first_ambiguous is None:  # No number depends on the separator, but a label such as 0,5 may.
         return "." if table.defaults_to_decimal_point else ","
     if has_point and table.defaults_to_decimal_point:
         return "."
-    name = table.names[first_ambiguous.column].strip()
-    line = table.get_line_number(first_ambiguous.row)
+    column, row, text = first_ambiguous
+    name, line = table.names[column].strip(), table.get_line_number(row)
     raise InvalidInputError(
         "ambiguous_number",
         f"Column {quote_text(name)}, {table.line_unit} {line}: "
-        f"{quote_text(first_ambiguous.text.strip())} could have a decimal separator or a thousands "
+        f"{quote_text(text.strip())} could have a decimal separator or a thousands "
         'separator, and no other cell determines which. Set `decimal` to "." or ",".',
         column=name,
         line=line,

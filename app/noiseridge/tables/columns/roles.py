@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from noiseridge.limits import check_shape_limit
 from noiseridge.refusals import InvalidInputError, Note, format_names, quote_text
@@ -75,13 +74,6 @@ class ColumnRoles:
         return {name: index for index, name in enumerate(self.get_names(self.numeric))}
 
 
-class _FeatureColumns(NamedTuple):
-    """The feature columns, and the saved index columns that were omitted from them."""
-
-    features: list[int]
-    saved_index: list[int]
-
-
 def resolve_roles(
     table: Table, read_options: ReadOptions, text_columns: Collection[str] | None
 ) -> ColumnRoles:
@@ -105,13 +97,27 @@ def resolve_roles(
     excluded = set(resolver.resolve_names(read_options.exclude, "/exclude"))
     declared = set(resolver.resolve_names(read_options.categorical, "/categorical"))
     others = [column for column in (*targets, weights, groups, holdout) if column is not None]
+    saved_index, unnamed_index, unnamed = [], [], []
     if read_options.features is None:
-        features, saved_index = _select_default_features(
-            table, names, {*others, *excluded}, declared
-        )
+        # A saved index is a feature only if it is in `categorical`.
+        saved_index = [
+            column
+            for column, name in enumerate(names)
+            if name
+            and table.names[column] in table.index_columns
+            and column not in {*others, *excluded, *declared}
+        ]
+        excluded.update(others, saved_index)
+        candidates = [column for column, name in enumerate(names) if name]
+        unnamed_index = find_unnamed_indices(table, names)
+        unnamed = [
+            column
+            for column, name in enumerate(names)
+            if not name and column not in unnamed_index and table.samples[column] != "other"
+        ]
     else:
-        requested = resolver.resolve_names(read_options.features, "/features")
-        features, saved_index = [column for column in requested if column not in excluded], []
+        candidates = resolver.resolve_names(read_options.features, "/features")
+    features = [column for column in candidates if column not in excluded]
     if read_options.needs_features and not features:
         message = f"No column is left to be a feature. The file has {format_names(names)}."
         raise InvalidInputError("no_features", message)
@@ -139,18 +145,7 @@ def resolve_roles(
         text = {column for column in undeclared if _is_text_sample(table, column)}
     else:
         text = {column for column in undeclared if names[column] in text_columns}
-    verbatim = set()
-    if read_options.verbatim_labels:
-        verbatim = {column for column in [*features, *others] if table.samples[column] == "text"}
-
-    unnamed_index, unnamed = [], []
-    if read_options.features is None:
-        unnamed_index = find_unnamed_indices(table, names)
-        unnamed = [
-            column
-            for column, name in enumerate(names)
-            if not name and column not in unnamed_index and table.samples[column] != "other"
-        ]
+    strings = {column for column in [*features, *others] if table.samples[column] == "text"}
     return ColumnRoles(
         names=names,
         features=features,
@@ -165,26 +160,11 @@ def resolve_roles(
         declared_categorical=declared,
         inferred=undeclared - stored_as_labels,
         text=declared | text,
-        verbatim=verbatim,
+        verbatim=strings if read_options.verbatim_labels else set(),
         unnamed=unnamed,
         is_encoding_guessed=table.is_encoding_guessed,
         notes=_make_notes(table, unnamed_index, [names[column] for column in saved_index]),
     )
-
-
-def _select_default_features(
-    table: Table, names: list[str], unavailable: set[int], declared: set[int]
-) -> _FeatureColumns:
-    """Return the available named columns. A saved index is a feature only if it is `declared`."""
-    result = _FeatureColumns([], [])
-    for column, name in enumerate(names):
-        if not name or column in unavailable:
-            continue
-        if table.names[column] in table.index_columns and column not in declared:
-            result.saved_index.append(column)
-        else:
-            result.features.append(column)
-    return result
 
 
 def _find_stored_labels(table: Table, features: list[int], targets: list[int]) -> set[int]:

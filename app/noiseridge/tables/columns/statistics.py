@@ -28,10 +28,6 @@ UNNAMED = "value in an unnamed column"
 HEAD_ROW_COUNT = 50
 # The last rows are kept because a table may end in several rows of totals or means.
 TAIL_ROW_COUNT = 5
-# The detection of total rows needs to know only that a column has several nonzero values, so
-# counting stops if the first rows of a block have this many.
-_NONZERO_SAMPLE_ROW_COUNT = 16
-_SUFFICIENT_NONZERO_COUNT = 8
 
 
 @dataclass(slots=True)
@@ -51,10 +47,7 @@ class IndexedRow(NamedTuple):
 
 
 class ColumnTotals(NamedTuple):
-    """The sum and the count of the values in each numeric column, over all rows.
-
-    `nonzero_counts` is a lower bound, which is exact if it is small or there are percentages.
-    """
+    """The sum, the count and the nonzero count of each numeric column's values, over all rows."""
 
     sums: Vector
     counts: Vector
@@ -171,14 +164,6 @@ def _merge_occurrences(
             else:
                 row = row_offset + occurrence.row
                 merged[key] = Occurrence(occurrence.count, row, occurrence.cell)
-
-
-def count_nonzero_values(values: Matrix, is_exact: bool) -> Vector:
-    """Return the number of nonzero values in each column, or a lower bound unless `is_exact`."""
-    counts: Vector = (np.abs(values[:_NONZERO_SAMPLE_ROW_COUNT]) > 0).sum(axis=0, dtype=float)
-    needs_count = (counts < _SUFFICIENT_NONZERO_COUNT) | is_exact
-    counts[needs_count] = (np.abs(values[:, needs_count]) > 0).sum(axis=0)
-    return counts
 
 
 def compute_imputation_totals(values: Matrix, weights: Vector | None) -> ImputationTotals:

@@ -93,12 +93,6 @@ class ColumnValidator:
                 suggested_options=self.read_options.suggest_columns(names),
             )
 
-    def check_missing_values(self, hint: str, options: Sequence[str]) -> None:
-        """Reject missing values if `missing` is "error". `hint` is a fix that names `options`."""
-        missing = self.statistics.get_occurrences(MISSING)
-        if missing and self.read_options.missing == "error":
-            raise self._make_missing_values_error(missing, hint, options, {"missing": "drop"})
-
     def check_rows(self) -> None:
         """Reject missing values, an empty training set, and a holdout that matches no row."""
         statistics, read_options = self.statistics, self.read_options
@@ -106,7 +100,7 @@ class ColumnValidator:
             raise InvalidInputError("no_rows", "The file has a header but no rows.")
         missing = statistics.get_occurrences(MISSING)
         if missing and (read_options.missing == "error" or not statistics.training_row_count):
-            raise self._make_incomplete_rows_error(missing)
+            raise self._make_missing_values_error(missing)
         if not statistics.training_row_count:
             raise make_no_rows_error()
         if read_options.holdout and not statistics.held_out_row_count:
@@ -114,37 +108,27 @@ class ColumnValidator:
             message = f"No usable row has {quote_text(value)} in column {quote_text(name)}."
             raise InvalidInputError("empty_holdout", message, "/holdout/value", columns=(name,))
 
-    def _make_incomplete_rows_error(self, missing: dict[str, Occurrence]) -> InvalidInputError:
+    def _make_missing_values_error(self, missing: dict[str, Occurrence]) -> InvalidInputError:
         """Return the error for the `missing` values, with the fix that suits their columns."""
         statistics, features = self.statistics, self.roles.feature_names
         empty = {name: each for name, each in missing.items() if each.count == statistics.row_count}
+        options = ["exclude", "missing"]
+        suggestion: SuggestedOptions | None = {"missing": "fill"}
         if self.read_options.is_imputing or empty.keys() - features:
-            return self._make_missing_values_error(missing, "No row is left.", (), None)
-        if empty:
-            hint = "An empty column cannot be a feature: add it to `exclude`."
-            suggestion = self.read_options.suggest_columns(list(empty))
-            return self._make_missing_values_error(empty, hint, ("exclude",), suggestion)
-        hint = (
-            'No training row is complete. Set `missing` to "fill", or add the columns to `exclude`.'
-        )
-        if statistics.training_row_count:
-            hint = (
-                'Add the columns to `exclude`, or set `missing` to "drop" to omit the incomplete '
-                f'rows ({statistics.dropped_row_count:,}), or to "fill".'
-            )
-        options, policy = ["exclude", "missing"], "fill"
-        if features.isdisjoint(missing):
+            hint, options, suggestion = "No row is left.", [], None
+        elif empty:
+            missing, suggestion = empty, self.read_options.suggest_columns(list(empty))
+            hint, options = "An empty column cannot be a feature: add it to `exclude`.", ["exclude"]
+        elif features.isdisjoint(missing):
             hint = 'Set `missing` to "drop" to omit those rows.'
-            options, policy = ["missing"], "drop"
-        return self._make_missing_values_error(missing, hint, options, {"missing": policy})
-
-    def _make_missing_values_error(
-        self,
-        missing: dict[str, Occurrence],
-        hint: str,
-        options: Sequence[str],
-        suggestion: SuggestedOptions | None,
-    ) -> InvalidInputError:
+            options, suggestion = ["missing"], {"missing": "drop"}
+        elif statistics.training_row_count:
+            hint = (
+                'Set `missing` to "fill", or to "drop" to omit the incomplete rows '
+                f"({statistics.dropped_row_count:,}), or add the columns to `exclude`."
+            )
+        else:
+            hint = 'No row is complete. Set `missing` to "fill", or add the columns to `exclude`.'
         has_missing_labels = not missing.keys().isdisjoint(self.statistics.levels)
         if has_missing_labels and not self.read_options.verbatim_labels:
             hint += ' If a text such as "NA" is a real level, list it in `not_missing`.'

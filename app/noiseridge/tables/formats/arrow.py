@@ -9,7 +9,7 @@ import pyarrow as pa
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.limits import check_decompression_limit
 from noiseridge.tables.formats.columnar import ColumnarTable
-from noiseridge.tables.formats.table import BYTES_PER_VALUE, translate_decoder_errors
+from noiseridge.tables.formats.table import BYTES_PER_VALUE, CHUNK_BYTES, translate_decoder_errors
 from noiseridge.tables.read_options import ReadOptions
 
 ARROW_FILE_SIGNATURE = b"ARROW1"
@@ -20,7 +20,6 @@ _FRAME_SIGNATURES = (re.compile(rb"\x04\x22\x4d\x18"), re.compile(rb"\x28\xb5\x2
 _SIZE_PREFIX_BYTES = 8
 # A larger size prefix means that the signature occurred by coincidence, inside the data.
 _MAX_PLAUSIBLE_BYTES = 2**48
-_SCAN_CHUNK_BYTES = 2**22
 _BUFFERS_PER_FIELD = 2
 
 
@@ -82,7 +81,7 @@ def _iter_decompressed_sizes(path: Path) -> Iterator[int]:
     """Yield the decompressed size in bytes of each compressed buffer, without decompressing it."""
     with path.open("rb") as file:
         previous_tail = bytes(_SIZE_PREFIX_BYTES)
-        while chunk := file.read(_SCAN_CHUNK_BYTES):
+        while chunk := file.read(CHUNK_BYTES):
             raise_if_cancelled()
             matches = (match for pattern in _FRAME_SIGNATURES for match in pattern.finditer(chunk))
             for offset in map(re.Match.start, matches):

@@ -8,16 +8,14 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, ZIP_ZSTANDARD
 
 from noiseridge.limits import check_decompression_limit, reserve_disk_space
 from noiseridge.refusals import InvalidInputError, format_names
-from noiseridge.tables.formats.table import translate_decoder_errors
+from noiseridge.tables.formats.table import CHUNK_BYTES, translate_decoder_errors
 from noiseridge.temporary_files import TemporaryFile
 
 ZIP_SIGNATURE = b"PK\x03\x04"
 _GZIP_SIGNATURE = b"\x1f\x8b"
-_ZIP_ENCRYPTED_FLAG = 0x1
 _SUPPORTED_ZIP_METHODS = (ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2, ZIP_LZMA, ZIP_ZSTANDARD)
 # Windows Explorer chooses Deflate64 for large files. The numbers are those of the zip format.
-_ZIP_METHOD_NAMES = {9: "Deflate64", 95: "XZ", 98: "PPMd", 99: "AES and a password"}
-_CHUNK_BYTES = 2**22
+_ZIP_METHOD_NAMES = {9: "Deflate64", 95: "XZ", 98: "PPMd"}
 # After this much output, the compression ratio so far is used to extrapolate the total size.
 _MIN_EXTRAPOLATION_BYTES = 2**27
 # The extrapolated size is divided by this, since the rest of the file may compress less well.
@@ -50,7 +48,7 @@ def decompress_file(path: Path) -> TemporaryFile | None:
         output = TemporaryFile()
         while True:
             with translate_decoder_errors(format_name):
-                chunk = stream.read(_CHUNK_BYTES)
+                chunk = stream.read(CHUNK_BYTES)
             if not chunk:
                 output.file.flush()
                 return output
@@ -64,12 +62,14 @@ def decompress_file(path: Path) -> TemporaryFile | None:
 
 
 def _check_compression_methods(archive: ZipFile) -> None:
-    """Reject `archive` if an entry has a compression method that zipfile does not implement."""
+    """Reject `archive` if an entry has a password, or a method that zipfile lacks."""
     for entry in archive.infolist():
-        if entry.compress_type not in _SUPPORTED_ZIP_METHODS:
+        is_encrypted = entry.flag_bits & 1
+        if is_encrypted or entry.compress_type not in _SUPPORTED_ZIP_METHODS:
             method = _ZIP_METHOD_NAMES.get(entry.compress_type, f"method {entry.compress_type}")
+            cause = "a password" if is_encrypted else method
             message = (
-                f"The zip archive was written with {method}, which is not supported. "
+                f"The zip archive was written with {cause}, which is not supported. "
                 "Extract the table, and send it as it is or compressed with gzip."
             )
             raise InvalidInputError("unsupported_format", message)
@@ -92,9 +92,5 @@ def _open_single_entry(archive: ZipFile) -> IO[bytes]:
                 "Send only the table."
             )
         raise InvalidInputError("unsupported_format", message)
-    (entry,) = entries
-    if entry.flag_bits & _ZIP_ENCRYPTED_FLAG:
-        message = "The zip archive is password-protected. Extract the table, and send that."
-        raise InvalidInputError("unsupported_format", message)
-    check_decompression_limit(entry.file_size)
-    return archive.open(entry)
+    check_decompression_limit(entries[0].file_size)
+    return archive.open(entries[0])

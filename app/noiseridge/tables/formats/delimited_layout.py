@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from noiseridge.limits import check_decoding_limit
+from noiseridge.tables.formats.text import MAX_LINE_LENGTH
 from noiseridge.tables.header import (
     casefold_name,
     find_header,
@@ -23,7 +24,6 @@ from noiseridge.tables.read_options import ReadOptions
 _SEPARATORS = "\t;|,"
 _QUOTED_CELL_OR_COMMENT = re.compile(r'"[^"]*"|^# .*')
 _DECIMAL_COMMA_NUMBER = re.compile(r"\s*[+-]?[\d.]*,\d+([eE][+-]?\d+)?\s*")
-_MAX_CELL_LENGTH = 2**24
 # The Python objects of a column's name, sample and role take the memory of this many float64.
 _ELEMENTS_PER_COLUMN = 100
 
@@ -37,7 +37,7 @@ def _load_csv_parser() -> ModuleType:
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    module.field_size_limit(_MAX_CELL_LENGTH)
+    module.field_size_limit(MAX_LINE_LENGTH)
     return module
 
 

@@ -80,7 +80,12 @@ class ParquetTable(ColumnarTable):
             values_per_row = max(group_bytes // row_count // BYTES_PER_VALUE, 1)
             batch_row_count = compute_block_row_count(values_per_row)
             batch_bytes = group_bytes * min(1, batch_row_count / row_count)
-            check_decompression_limit(group_bytes, batch_bytes)
+            # pyarrow keeps a page of each column, and a buffer of 1 MiB to decompress it.
+            page_bytes = sum(
+                min(chunk.total_uncompressed_size + chunk.total_compressed_size, 2**21)
+                for chunk in chunks.values()
+            )
+            check_decompression_limit(group_bytes, batch_bytes + page_bytes)
 
             text_encodings = {
                 leaf_index: chunk.encodings

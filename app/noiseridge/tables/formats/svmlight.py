@@ -14,6 +14,7 @@ lazy from scipy import sparse
 from noiseridge.core.numerics.arrays import Vector
 from noiseridge.limits import check_decoding_limit, check_sparse_feature_limit
 from noiseridge.refusals import InvalidInputError, quote_text
+from noiseridge.tables.formats.table import CHUNK_BYTES
 from noiseridge.tables.formats.text import TextFile
 from noiseridge.tables.read_options import ReadOptions
 
@@ -31,7 +32,6 @@ _ENTRY_PATTERN = rf"[0-9]+:{_NUMBER_PATTERN}(\s|$)"
 _IDENTIFIED_LINE = re.compile(rf"[^\s,;:]+([ \t]+(?P<entry>{_ENTRY_PATTERN})|$)")
 _COMMENT_OR_QUERY_ID_PATTERN = r"#.*|(^|[ \t])qid:[0-9]+"
 _SAMPLE_LINE_COUNT = 20
-_CHUNK_BYTES = 2**22
 # A number takes at least one digit and one separator.
 _MIN_BYTES_PER_NUMBER = 2
 
@@ -103,7 +103,7 @@ def read_svmlight(path: Path, label_style: LabelStyle, encoding: str | None) -> 
     check_decoding_limit(path.stat().st_size / _MIN_BYTES_PER_NUMBER)
     parsed_chunks = []
     line_offset = 0
-    for chunk in TextFile(path, encoding).iter_chunks(0, _CHUNK_BYTES):
+    for chunk in TextFile(path, encoding).iter_chunks(0, CHUNK_BYTES):
         parsed_chunks.append(_parse_chunk(chunk, line_offset, label_style))
         line_offset += chunk.count(b"\n")
     parsed = _ParsedLines(*map(np.concatenate, zip(*parsed_chunks, strict=True)))

@@ -17,6 +17,8 @@ from noiseridge.temporary_files import TemporaryFile
 # The number of leading rows from which the header and the column types are inferred.
 SAMPLE_ROW_COUNT = 100
 BYTES_PER_VALUE = 8
+# The size of one read, in a file that is streamed.
+CHUNK_BYTES = 2**22
 # A table of up to this size, and up to an eighth of the memory limit, may be in memory at once.
 _MAX_RESIDENT_BYTES = 200e6
 # The exceptions that polars raises for input that it cannot parse.

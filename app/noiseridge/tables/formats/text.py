@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from noiseridge.refusals import InvalidInputError, LimitExceededError
 
-_MAX_LINE_LENGTH = 2**24
+MAX_LINE_LENGTH = 2**24
 _MAX_QUOTED_CELL_LINE_COUNT = 1000
 # The head of a file ends at this size, provided that it has the minimum number of lines.
 _MAX_HEAD_BYTES = 2**20
@@ -88,7 +88,7 @@ def _choose_default_encoding(path: Path) -> str:
     with path.open("rb") as file:
         if file.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return "utf-16"
-        chunks = iter(lambda: file.read(_MAX_HEAD_BYTES) + file.readline(_MAX_LINE_LENGTH), b"")
+        chunks = iter(lambda: file.read(_MAX_HEAD_BYTES) + file.readline(MAX_LINE_LENGTH), b"")
         match = _NON_ASCII_BYTES.search(next(filterfalse(bytes.isascii, chunks), b""))
     is_utf8 = not match or match[0].decode(errors="ignore").encode() == match[0]
     return "utf-8" if is_utf8 else "cp1252"
@@ -104,8 +104,8 @@ def _make_not_text_error(cause: str) -> InvalidInputError:
 
 def _read_line(file: IO[Any]) -> bytes:
     """Return the next line of `file` as UTF-8, or b"" at the end of the file."""
-    line = file.readline(_MAX_LINE_LENGTH)
-    if len(line) == _MAX_LINE_LENGTH:
+    line = file.readline(MAX_LINE_LENGTH)
+    if len(line) == MAX_LINE_LENGTH:
         message = "A line is longer than the limit of 16 MB. Send fewer columns."
         raise LimitExceededError("line_too_long", message)
     return _to_bytes(line)

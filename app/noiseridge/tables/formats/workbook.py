@@ -50,15 +50,6 @@ class _Sheet(NamedTuple):
     header_index: int
 
 
-class _SheetScore(NamedTuple):
-    """The evidence that a sheet holds the requested table, in decreasing order of importance."""
-
-    matched_name_count: int
-    is_numeric_table: bool
-    has_several_rows: bool
-    is_visible: bool
-
-
 class WorkbookTable(Table):
     """One sheet, held in memory twice: every cell as text, and the numeric cells as floats."""
 
@@ -152,19 +143,17 @@ def _choose_sheet(workbook: fastexcel.ExcelReader, read_options: ReadOptions) ->
         )
         raise InvalidInputError("unknown_sheet", message, "/sheet", options=("sheet",))
     requested_name_count = len(set(map(to_name_key, read_options.get_column_names())))
-    max_score = _SheetScore(requested_name_count, True, True, True)
     candidates = []
     for name in names:
-        score, sheet = _score_sheet(workbook, name, read_options)
-        if score == max_score:
-            return sheet
-        candidates.append((score, sheet))
+        candidates.append(_score_sheet(workbook, name, read_options))
+        if candidates[-1][0] == (requested_name_count, True, True, True):
+            break
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def _score_sheet(
     workbook: fastexcel.ExcelReader, name: str, read_options: ReadOptions
-) -> tuple[_SheetScore, _Sheet]:
+) -> tuple[tuple[int, ...], _Sheet]:
     """Load the sheet `name` and locate its header. Return its score and its content."""
     excel_sheet = _load_sheet(workbook, name, "string")
     text = _read_text_cells(excel_sheet)
@@ -176,12 +165,9 @@ def _score_sheet(
     if read_options.header_row is not None:
         header_index = read_options.header_row - 1
     numeric_count = sum(bool(_NUMERIC_CELL.fullmatch(cell)) for row in rows for cell in row)
-    score = _SheetScore(
-        matched_name_count=match_count,
-        is_numeric_table=find_modal_width(rows) > 1 and numeric_count >= _MIN_NUMERIC_CELL_COUNT,
-        has_several_rows=len(rows) > 1,
-        is_visible=excel_sheet.visible == "visible",
-    )
+    is_numeric_table = find_modal_width(rows) > 1 and numeric_count >= _MIN_NUMERIC_CELL_COUNT
+    # This is the evidence that the sheet holds the table, in decreasing order of importance.
+    score = (match_count, is_numeric_table, len(rows) > 1, excel_sheet.visible == "visible")
     return score, _Sheet(name, text, header_index)
 
 
