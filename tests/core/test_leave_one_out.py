@@ -1,4 +1,4 @@
-"""Tests of leave-one-out with outliers and with weights, against scikit-learn's refits."""
+"""Tests of leave-one-out with dominant rows and with weights, against scikit-learn's refits."""
 
 import numpy as np
 import pytest
@@ -19,24 +19,24 @@ def compute_refit_errors(x, y, weights, level, intercept=True):
     """
     weights = weights / weights.mean()
     squares = weights[:, None] * (x - np.average(x, axis=0, weights=weights)) ** 2
-    is_outlier = (squares > squares.sum(axis=0) / 2).any(axis=1)
+    is_dominant = (squares > squares.sum(axis=0) / 2).any(axis=1)
     errors = []
     for index in range(len(x)):
         others = np.arange(len(x)) != index
-        scaled_rows = others if is_outlier[index] else slice(None)
+        scaled_rows = others if is_dominant[index] else slice(None)
         z = StandardScaler().fit(x[scaled_rows], sample_weight=weights[scaled_rows]).transform(x)
         if not intercept:
             z -= np.average(z[others], axis=0, weights=weights[others])
         fit = Ridge(len(x) * level, fit_intercept=intercept, solver="svd")
         fit.fit(z[others], y[others], weights[others])
         errors.append((fit.predict(z[[index]])[0] - y[index]) ** 2)
-    return np.array(errors), is_outlier
+    return np.array(errors), is_dominant
 
 
 @pytest.mark.parametrize("feature_count", [4, 40, 70])
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_outliers_are_refitted_with_their_own_scaling(
+def test_dominant_rows_are_refitted_with_their_own_scaling(
     feature_count, is_weighted, intercept, monkeypatch
 ):
     if feature_count < 70:  # The widest rows stay in one block, which has a faster path.
@@ -46,11 +46,17 @@ def test_outliers_are_refitted_with_their_own_scaling(
     y = np.column_stack([y, y[::-1]])
     weights = np.geomspace(0.2, 5, 24) if is_weighted else np.ones(24)
     actual = noiseridge.train(
-        x, y, weights=weights, tune="ridge", levels=LEVELS, intercept=intercept
+        x,
+        y,
+        weights=weights,
+        tune="ridge",
+        levels=LEVELS,
+        intercept=intercept,
+        scaling="standardize",
     )
     for index, level in enumerate(LEVELS):
-        errors, is_outlier = compute_refit_errors(x, y, weights, level, intercept)
-        assert is_outlier[[3, 20]].all()
+        errors, is_dominant = compute_refit_errors(x, y, weights, level, intercept)
+        assert is_dominant[[3, 20]].all()
         means = np.average(errors, axis=0, weights=weights)
         deviations = weights[:, None] * (errors - means) / weights.sum()
         standard_errors = np.sqrt((deviations**2).sum(axis=0) * 24 / 23)
@@ -59,17 +65,17 @@ def test_outliers_are_refitted_with_their_own_scaling(
         assert_close([each.standard_errors[index] for each in validations], standard_errors, 1e-7)
 
 
-def test_every_row_can_be_an_outlier():
+def test_every_row_can_be_dominant():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(6, 6)) + 50 * np.eye(6), rng.normal(size=6)
-    errors, is_outlier = compute_refit_errors(x, y, np.ones(6), 0.3)
-    assert is_outlier.all()
+    errors, is_dominant = compute_refit_errors(x, y, np.ones(6), 0.3)
+    assert is_dominant.all()
     actual = noiseridge.path(x, y, kind="ridge", levels=[0.3], scaling="standardize")
     assert_close(actual.loo_mse, [errors.mean()])
 
 
-def test_outliers_that_share_refits_are_still_scored_honestly(monkeypatch):
-    monkeypatch.setattr("noiseridge.core.validation.outliers._MAX_REFIT_MULTIPLICATIONS", 0)
+def test_dominant_rows_that_share_refits_are_still_scored_honestly(monkeypatch):
+    monkeypatch.setattr("noiseridge.core.validation.dominant_rows._MAX_REFIT_MULTIPLICATIONS", 0)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 12))
     y = x.sum(axis=1)

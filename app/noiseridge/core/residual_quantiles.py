@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 
 # The bounds of any other coverage are interpolated. That errs on the wide side, since a bound is
 # usually convex in the coverage.
@@ -55,21 +55,21 @@ class ResidualQuantiles:
         bin_count = int(np.clip(row_count // _MIN_BIN_ROW_COUNT, 1, _MAX_BIN_COUNT))
         order = np.argsort(predictions)
         ranks = np.arange(1, bin_count) * row_count / bin_count
-        edges = predictions[order[_find_ranks(counts[order], ranks)]]
+        edges = predictions[order[np.cumsum(counts[order]).searchsorted(ranks - 1e-6)]]
 
         order = np.argsort(residuals)
         predictions, residuals, counts = predictions[order], residuals[order], counts[order]
-        pooled, _ = _compute_bounds(residuals, counts)
-        overlap = _BIN_OVERLAP * np.ptp(pooled[:, COVERAGES == 0.5])
-        lower, upper = np.empty((2, bin_count, len(COVERAGES)))
-        for index, (start, stop) in enumerate(
-            zip([-np.inf, *edges], [*edges, np.inf], strict=True)
-        ):
-            in_bin = (start - overlap <= predictions) & (predictions <= stop + overlap)
-            bounds, has_enough_rows = _compute_bounds(residuals[in_bin], counts[in_bin])
-            # A coverage that is too high for one bin takes the rows of all bins.
-            lower[index] = np.where(has_enough_rows, bounds[0], np.minimum(bounds[0], pooled[0]))
-            upper[index] = np.where(has_enough_rows, bounds[1], np.maximum(bounds[1], pooled[1]))
+        pooled, _ = _compute_bounds(residuals, counts, np.array([len(counts)]))
+        overlap = _BIN_OVERLAP * np.ptp(pooled[:, :, COVERAGES == 0.5])
+        limits = np.concatenate([[-np.inf], edges, [np.inf]])[:, None]
+        in_bins = (limits[:-1] - overlap <= predictions) & (predictions <= limits[1:] + overlap)
+        rows = np.concatenate([in_bin.nonzero()[0] for in_bin in in_bins])
+        (lower, upper), has_enough_rows = _compute_bounds(
+            residuals[rows], counts[rows], np.count_nonzero(in_bins, axis=1)
+        )
+        # A coverage that is too high for one bin takes the rows of all bins.
+        lower = np.where(has_enough_rows, lower, np.minimum(lower, pooled[0]))
+        upper = np.where(has_enough_rows, upper, np.maximum(upper, pooled[1]))
         return ResidualQuantiles(row_count, edges, lower, upper)
 
     def supports_coverage(self, coverage: float) -> bool:
@@ -88,24 +88,22 @@ class ResidualQuantiles:
         return bounds
 
 
-def _compute_bounds(residuals: Vector, counts: Vector) -> tuple[Matrix, np.ndarray]:
-    """Return the k-th smallest and largest of the sorted `residuals`, for each of `COVERAGES`.
+def _compute_bounds(residuals: Vector, counts: Vector, sizes: Indices) -> tuple[Matrix, Mask]:
+    """Return the k-th smallest and largest residual of each bin, for each of `COVERAGES`.
 
-    The bounds have shape (2, coverage_count). The mask is false where k is 0, and the bounds are
-    then the extremes.
+    `residuals` lists the bins in turn, each sorted, and `sizes` has their lengths. The bounds have
+    shape (2, bin_count, coverage_count). The mask is false where k is 0, and the bounds are then
+    the extremes.
     """
-    ranks = _compute_tail_ranks(float(counts.sum()), COVERAGES)
-    lower = residuals[_find_ranks(counts, ranks)]
-    upper = residuals[::-1][_find_ranks(counts[::-1], ranks)]
-    return np.array([lower, upper]), ranks >= 1
+    totals, stops = np.concatenate([[0], counts]).cumsum(), sizes.cumsum()[:, None]
+    starts = stops - sizes[:, None]
+    ranks = _compute_tail_ranks(totals[stops] - totals[starts], COVERAGES)
+    lower = totals.searchsorted(totals[starts] + ranks - 1e-6)
+    upper = totals.searchsorted(totals[stops] - ranks + 1e-6, side="right")
+    return residuals[np.clip(np.array([lower, upper]) - 1, starts, stops - 1)], ranks >= 1
 
 
-def _compute_tail_ranks(row_count: float, coverages: Vector | float) -> Vector:
+def _compute_tail_ranks(row_count: Matrix | float, coverages: Vector | float) -> Vector:
     """Return the largest k for which the k-th smallest and largest row enclose each coverage."""
     ranks: Vector = np.floor(np.round((row_count + 1) * (1 - coverages) / 2, 6))
     return ranks
-
-
-def _find_ranks(counts: Vector, ranks: Vector) -> Indices:
-    """Return the first index at which the running total of `counts` reaches each of `ranks`."""
-    return np.searchsorted(np.cumsum(counts)[:-1], ranks - 1e-6)

@@ -36,11 +36,9 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
 
 def count_distinct(feature_hashes: Indices, y: Matrix | None = None) -> int:
     """Return the number of rows that differ in their features or, if it is given, in `y`."""
-    return len(
-        np.unique(
-            feature_hashes if y is None else feature_hashes + hash_rows(DenseMatrix(y), seed=1)
-        )
-    )
+    hashes = feature_hashes if y is None else feature_hashes + hash_rows(DenseMatrix(y), seed=1)
+    # For many distinct integers, the hash table of `np.unique` is far slower than a sort.
+    return len(hashes) - int(np.count_nonzero(np.diff(np.sort(hashes)) == 0))
 
 
 def hash_features(dataset: Dataset) -> Indices:

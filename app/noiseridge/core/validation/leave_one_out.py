@@ -118,8 +118,8 @@ class LeaveOneOutScorer:
             row_count = design.row_count if self.is_scored is None else int(self.is_scored.sum())
             return ValidationScores.from_row_sums(sums, row_count)
 
-    def predict_out_of_fold(self, strengths: Vector, sample: Rows | None) -> OutOfFold:
-        """Return the predictions at each target's strength, for all scored rows or the `sample`."""
+    def predict_out_of_fold(self, strengths: Vector, sampled: SampledDataset | None) -> OutOfFold:
+        """Return the predictions at each target's strength, for all scored rows or a sample."""
         complements = self._compute_complements(strengths)
         removed_projections = complements * self._components.projections
 
@@ -130,8 +130,8 @@ class LeaveOneOutScorer:
             return OutOfFold(terms.indices, predictions.T, terms.y.T, terms.weights)
 
         with np.errstate(all="ignore"):
-            if sample and self._sampled_terms:
-                chunks = [predict_terms(_RowTerms.from_chunks(self._sampled_terms))]
+            if sampled and self._sampled_terms:
+                chunks = list(map(predict_terms, self._sampled_terms))
             else:
                 chunks = list(self._map_terms(predict_terms, ALL_TARGETS))
         for fit, rows in self._refits:

@@ -91,9 +91,9 @@ class LinearTuner:
         if scorer is None or dataset is None:
             return None
         has_parts = self.fold_rows and self.fold_rows.dataset is not dataset
-        sample = None if is_complete or has_parts else dataset.sample
+        sampled = None if is_complete or has_parts else dataset
         if not self._should_use_minimum_norm(strengths):
-            return scorer.predict_out_of_fold(strengths, sample)
+            return scorer.predict_out_of_fold(strengths, sampled)
         result = scorer.predict_out_of_fold(strengths, None)
         if unpenalized := self._make_ridge_tuner().predict_out_of_fold(strengths, is_complete=True):
             # Both may list the rows in different orders.

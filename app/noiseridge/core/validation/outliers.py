@@ -4,12 +4,13 @@ One mistyped value can have a larger error than all other rows together, and wou
 shrinkage. A heavy tail has no such gap. Its extremes recur in new rows, so they must be scored.
 """
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from noiseridge.core.data.dataset import Block
-from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.scaling import ScaledFeatures, find_indicators
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.validation.sample import SampledDataset
@@ -36,16 +37,18 @@ def find_outliers(dataset: SampledDataset, scaled: ScaledFeatures) -> Outliers |
     The rows are read only if the sample has a gap. If many features together put outliers in over
     a fifth of the rows, those are part of the distribution, and the result is None.
     """
-    sample, ranges = dataset.sample, dataset.ranges
-    # The gap in each suspected feature lies between `limits` and ten times that from `medians`.
-    medians, limits = np.zeros((2, dataset.feature_count))
-    is_candidate = _screen_features(sample.x, ranges, scaled)
+    ranges = dataset.ranges
+    is_candidate = _screen_features(dataset, ranges, scaled)
     if not is_candidate.any():
         return None
-    columns = sample.x.select_features(is_candidate).to_sparse().tocsc()
-    for feature, stored in zip(
-        np.flatnonzero(is_candidate), np.split(columns.data, columns.indptr[1:-1]), strict=True
-    ):
+    # The gap in each suspected feature lies between `limits` and ten times that from `medians`.
+    medians, limits = np.zeros((2, dataset.feature_count))
+    sample = dataset.load_sample(lambda rows: replace(rows, x=rows.x.select_features(is_candidate)))
+    columns: Iterable[Vector] = sample.x.numbers.T
+    if dataset.is_sparse:
+        elements = sample.x.to_sparse().tocsc()
+        columns = np.split(elements.data, elements.indptr[1:-1])
+    for feature, stored in zip(np.flatnonzero(is_candidate), columns, strict=True):
         # More zeros than other values would change neither the median nor the gap.
         zero_count = min(len(sample) - len(stored), len(stored) + 1)
         values = np.sort(np.concatenate([stored, np.zeros(zero_count)]))
@@ -67,18 +70,22 @@ def find_outliers(dataset: SampledDataset, scaled: ScaledFeatures) -> Outliers |
     return Outliers(rows[is_outlier], features[is_outlier], values[is_outlier])
 
 
-def _screen_features(x: FeatureMatrix, ranges: Matrix, scaled: ScaledFeatures) -> Mask:
-    """Return the mask of the features that can have a gap, without sorting the sample `x`."""
-    is_candidate = np.zeros(x.shape[1], bool)
-    if not x.is_dense.all():
+def _screen_features(dataset: SampledDataset, ranges: Matrix, scaled: ScaledFeatures) -> Mask:
+    """Return the mask of the features that can have a gap, without sorting the sample."""
+    is_candidate = np.zeros(dataset.feature_count, bool)
+    if dataset.is_sparse:
         # Unless most values are nonzero, the median is 0, and some must be far below the largest.
-        elements, max_magnitudes = x.to_sparse(), np.abs(ranges).max(axis=0)
+        elements, max_magnitudes = dataset.load_sample().x.to_sparse(), np.abs(ranges).max(axis=0)
         is_small = MIN_GAP_RATIO * np.abs(elements.data) < max_magnitudes[elements.indices]
-        small_counts = np.bincount(elements.indices[is_small], minlength=x.shape[1])
-        is_candidate = 2 * np.bincount(elements.indices, minlength=x.shape[1]) >= x.shape[0]
-        is_candidate |= small_counts >= _MIN_DISTINCT_COUNT - 1
+        is_candidate = (
+            2 * np.bincount(elements.indices, minlength=len(is_candidate)) >= dataset.row_count
+        )
+        is_candidate |= (
+            np.bincount(elements.indices, is_small, len(is_candidate)) >= _MIN_DISTINCT_COUNT - 1
+        )
     # All other values lie within a fifth of the range, and so do the middle 80% of a few rows.
-    few_rows = np.sort(x.numbers[:: len(x.numbers) // 100 + 1], axis=0)
+    x = dataset.load_sample(lambda rows: rows[:: len(rows) // 100 + 1]).x
+    few_rows = np.sort(x.numbers, axis=0)
     trimmed_count = min(len(few_rows) // 10 + 1, len(few_rows) - 1)
     inner_ranges = few_rows[-1 - trimmed_count] - few_rows[trimmed_count]
     is_candidate[x.is_dense] = 2 * np.ptp(ranges, axis=0)[x.is_dense] > MIN_GAP_RATIO * inner_ranges
@@ -92,7 +99,8 @@ def _find_gap(values: Vector, median: float, row_count: int, min_distinct_count:
     At most the allowed fraction of `row_count` lies above the gap.
     """
     distances = np.abs(values - median)
-    largest = np.sort(distances)[-1 - max(int(_MAX_OUTLIER_FRACTION * row_count), 1) :]
+    start = max(len(values) - 1 - max(int(_MAX_OUTLIER_FRACTION * row_count), 1), 0)
+    largest = np.sort(np.partition(distances, start)[start:])
     for limit in largest[:-1][largest[1:] > MIN_GAP_RATIO * largest[:-1]]:
         if len(np.unique(values[distances <= limit])) >= min_distinct_count:
             return float(limit)

@@ -16,6 +16,7 @@ from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 from noiseridge.core.validation.folds import ValidationScores
 from noiseridge.core.validation.out_of_fold import OutOfFold
+from noiseridge.core.validation.sample import SampledDataset
 
 # Reducing one cell of a coded row takes about this many times the merges of one fold, divided by
 # the cube of the feature count.
@@ -165,8 +166,8 @@ class FoldScorer:
         errors = map_in_parallel(lambda fit: fit.compute_errors(strengths, targets), fits)
         return ValidationScores.from_folds(np.array(list(errors)), self._fold_weights)
 
-    def predict_out_of_fold(self, strengths: Vector, sample: Rows | None) -> OutOfFold:
-        """Return the predictions at each target's strength, for all scored rows or a `sample`."""
+    def predict_out_of_fold(self, strengths: Vector, sampled: SampledDataset | None) -> OutOfFold:
+        """Return the predictions at each target's strength, for all scored rows or a sample."""
         fold_rows = self._fold_rows
         assert fold_rows is not None
 
@@ -178,7 +179,7 @@ class FoldScorer:
                 if index in folds
             ]
 
-        if sample and (chunks := predict_rows(sample)):
+        if sampled and (chunks := predict_rows(sampled.load_sample())):
             return OutOfFold.from_chunks(chunks)
         blocks = fold_rows.dataset.map_blocks(lambda block: predict_rows(block.training))
         return OutOfFold.from_chunks(chunk for chunks in blocks for chunk in chunks)

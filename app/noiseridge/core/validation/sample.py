@@ -1,7 +1,8 @@
 """A bounded sample of a dataset's rows, which costs no pass of its own over a large file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -38,10 +39,9 @@ class SampledDataset(Dataset):
         fraction = 1 if self.is_sparse else _SAMPLE_ROW_COUNT / self.row_count
         return indices.astype(np.uint32) * np.uint32(0x9E3779B9) < fraction * 2**32
 
-    @cached_property
-    def sample(self) -> Rows:
-        """The sampled rows. They are known after any complete pass over the blocks."""
-        return Rows.from_chunks([self._blocks[offset][0] for offset in sorted(self._blocks)])
+    def load_sample(self, select: Callable[[Rows], Rows] = lambda rows: rows) -> Rows:
+        """Return what `select` keeps of the sampled rows, after any complete pass."""
+        return Rows.from_chunks([select(rows) for _, (rows, _) in sorted(self._blocks.items())])
 
     @property
     def ranges(self) -> Matrix:

@@ -1,10 +1,12 @@
 """Grid search over the strength of a penalty, and the rules that select one strength."""
 
+import math
 from collections.abc import Callable
+from functools import cache
 from typing import Literal
 
 import numpy as np
-from numpy.polynomial import Chebyshev
+from numpy.polynomial.chebyshev import chebder, chebvander
 
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.validation.folds import ValidationScores
@@ -17,12 +19,9 @@ ALL_TARGETS = slice(None)
 _SHRINKAGE_RANGE_FACTOR = 300
 _ESTIMATE_RANGE_FACTOR = 30
 _MAX_RANGE_FACTOR = 1e9
-_ESTIMATE_GRID_SIZE = 200
 
 _MAX_REFINEMENT_COUNT = 4
-_REFINEMENT_GRID_SIZE = 17
-_FINE_POINT_COUNT = 15
-_COARSE_POINT_COUNT = 13
+_INTERPOLATED_POINT_COUNT = 15
 
 # A `type` statement would make pydantic add a named schema to the OpenAPI document.
 SelectionRule = Literal["best", "one_standard_error"]
@@ -60,7 +59,7 @@ def scan_strengths(
     """
     weakest, strongest = half_shrinkage_strengths
     min_strength, max_strength = weakest * (1 / _MAX_RANGE_FACTOR), strongest * _MAX_RANGE_FACTOR
-    wide_grid = np.geomspace(min_strength, max_strength, _ESTIMATE_GRID_SIZE)
+    wide_grid = np.geomspace(min_strength, max_strength, 2 * DEFAULT_GRID_SIZE)
     estimates = wide_grid[_find_minimum_indices(estimate_errors(wide_grid))]
     lower = min(weakest / _SHRINKAGE_RANGE_FACTOR, estimates.min() / _ESTIMATE_RANGE_FACTOR)
     upper = max(strongest * _SHRINKAGE_RANGE_FACTOR, estimates.max() * _ESTIMATE_RANGE_FACTOR)
@@ -82,27 +81,21 @@ def refine_strength(
 ) -> tuple[float, float]:
     """Return the strength of minimum error, which may lie between grid points, and that error.
 
-    The error is analytic in log strength, so polynomial interpolation usually gives it to
-    `digit_count` digits without another pass over the rows. If interpolants of two degrees
-    disagree, `compute_errors` is called on a finer grid around the minimum.
+    `strengths` is geometric. The error is analytic in log strength, so polynomial interpolation
+    usually gives it to `digit_count` digits without another pass over the rows. If interpolants of
+    two degrees disagree, `compute_errors` is called on a finer grid around the minimum.
     """
     for _ in range(_MAX_REFINEMENT_COUNT):
         best_index = int(_find_minimum_indices(errors))
         if best_index in (0, len(errors) - 1) or not np.isfinite(errors).all():
             break
-        log_ratios = np.log(strengths / strengths[best_index])
-        fine = _fit_interpolant(log_ratios, errors, best_index, _FINE_POINT_COUNT)
-        coarse = _fit_interpolant(log_ratios, errors, best_index, _COARSE_POINT_COUNT)
-        roots = fine.deriv().roots()
-        lower, upper = log_ratios[best_index - 1], log_ratios[best_index + 1]
-        is_bracketed = (roots.imag == 0) & (lower < roots.real) & (roots.real < upper)
-        minimizer = min([0.0, *roots[is_bracketed].real], key=fine)
-        min_error = fine(minimizer)
-        if abs(min_error - coarse(minimizer)) <= 10.0**-digit_count * min_error:
-            strength = strengths[best_index] * np.exp(minimizer)
-            return float(strength), float(min(min_error, errors[best_index]))
+        position, min_error = _minimize_interpolant(errors, best_index, _INTERPOLATED_POINT_COUNT)
+        _, coarse_error = _minimize_interpolant(errors, best_index, _INTERPOLATED_POINT_COUNT - 2)
+        if abs(min_error - coarse_error) <= 10.0**-digit_count * min_error:
+            ratio = (strengths[1] / strengths[0]) ** (position - best_index)
+            return float(strengths[best_index] * ratio), float(min(min_error, errors[best_index]))
         strengths = np.geomspace(
-            strengths[best_index - 1], strengths[best_index + 1], _REFINEMENT_GRID_SIZE
+            strengths[best_index - 1], strengths[best_index + 1], _INTERPOLATED_POINT_COUNT + 2
         )
         errors = compute_errors(strengths)
     best_index = int(_find_minimum_indices(errors))
@@ -111,12 +104,33 @@ def refine_strength(
 
 def _find_minimum_indices(errors: Matrix) -> np.ndarray:
     """Return the index of the minimum along the first axis of `errors`, ignoring NaN."""
-    indices: np.ndarray = np.argmin(np.nan_to_num(errors, nan=np.inf), axis=0)
+    indices: np.ndarray = np.fmin(errors, np.inf).argmin(axis=0)
     return indices
 
 
-def _fit_interpolant(x: Vector, y: Vector, center_index: int, point_count: int) -> Chebyshev:
-    """Return the polynomial through the `point_count` consecutive points around `center_index`."""
-    start = min(max(center_index - point_count // 2, 0), len(x) - point_count)
-    window = slice(start, start + point_count)
-    return Chebyshev.fit(x[window], y[window], point_count - 1)
+def _minimize_interpolant(errors: Vector, best_index: int, point_count: int) -> tuple[float, float]:
+    """Return the fractional index of the minimum next to `best_index`, and its error.
+
+    The interpolant is the polynomial through `point_count` consecutive `errors`.
+    """
+    start = min(max(best_index - point_count // 2, 0), len(errors) - point_count)
+    differences = errors[start : start + point_count] - errors[best_index]
+    series, spacing = _build_interpolation(point_count) @ differences, 2 / (point_count - 1)
+    point = center = (best_index - start) * spacing - 1
+    lower, upper = max(center - spacing, -1), min(center + spacing, 1)
+    for _ in range(point_count):  # Newton's method takes about four steps.
+        value, slope, curvature = series @ np.cos(np.arange(point_count) * math.acos(point))
+        if not abs(slope) < curvature * spacing or abs(slope) < 1e-10 * curvature:
+            break
+        point = min(max(point - slope / curvature, lower), upper)
+    return start + (point + 1) / spacing, errors[best_index] + value
+
+
+@cache
+def _build_interpolation(point_count: int) -> Matrix:
+    """Return the matrices that give the Chebyshev series of an interpolant and two derivatives.
+
+    They apply to values at evenly spaced points from -1 to 1.
+    """
+    series = np.linalg.inv(chebvander(np.linspace(-1, 1, point_count), point_count - 1))
+    return np.array([np.pad(chebder(series, order), ((0, order), (0, 0))) for order in range(3)])
