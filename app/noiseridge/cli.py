@@ -16,8 +16,6 @@ from noiseridge.refusals import Refusal
 lazy from noiseridge.commands.arguments import restore_stream_names
 lazy from noiseridge.commands.flags import add_option_flags, format_flag_hint, format_flags
 lazy from noiseridge.operations.operation import load_operation
-lazy from noiseridge.operations.schemas.base import Options
-lazy from noiseridge.operations.schemas.upload import SingleTargetOptions
 
 _DEFAULT_PORT = "8000"
 _SIGINT_EXIT_STATUS = process.SIGNAL_STATUS_OFFSET + 2
@@ -113,27 +111,22 @@ def _add_serve_arguments(parser: ArgumentParser) -> None:
 def _add_file_arguments(parser: ArgumentParser, command: str) -> None:
     """Add the input files, the outputs and the options of any `command` but `serve`."""
     add = parser.add_argument
+    operation = load_operation("summary" if command == "summarize" else command)
+    fields = dict(operation.upload_request.model_fields)
     if command == "summarize":
-        fields = {**SingleTargetOptions.model_fields, "encoding": Options.model_fields["encoding"]}
+        del fields["scaling"], fields["intercept"], fields["weight_kind"]  # These belong to a fit.
         add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     else:
-        definition = load_operation(command)
-        fields, parser.description = (
-            dict(definition.upload_request.model_fields),
-            definition.description,
-        )
+        parser.description = operation.description
     if fields.pop("model", None):
         parser.usage = "%(prog)s MODEL FILE [options]"
         add("model", type=Path, metavar="MODEL", help="a model file from `noiseridge train`")
         add("file", type=Path, metavar="FILE", help=_FILE_HELP)
         add("--format", choices=["csv", "json"], default="csv", help="(default: csv)")
     else:
-        example = {} if command == "summarize" else definition.upload_example
         parser.usage = "%(prog)s FILE [options]"
-        parser.epilog = (
-            f"Example: {parser.prog} data.csv {format_flags(example or {'target': 'y'})}"
-        )
-        file_count = "+" if "features" in fields else 1
+        parser.epilog = f"Example: {parser.prog} data.csv {format_flags(operation.upload_example)}"
+        file_count = "+" if "features" in fields else 1  # `columns` describes a single file.
         add("files", nargs=file_count, type=Path, metavar="FILE", help=_FILE_HELP)
     output_help = _OUTPUT_HELP.get(command, "write the response as JSON; - is standard output")
     add("-o", "--output", type=Path, metavar="FILE", help=output_help)

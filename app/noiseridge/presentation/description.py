@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from noiseridge.core.numerics.arrays import Indices, Vector
+from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 
 # The rows of a table that fit on a screen with its sentences and notes, and the rows of a chart.
 MAX_ROW_COUNT = 15
@@ -20,23 +20,23 @@ type Context = Mapping[str, Any]
 class Table:
     """The main table of a response, whole. `index` labels its rows, each of which is a `row_noun`.
 
-    A column whose values are None is left out. A screen shows the rows at `shown_indices`, or else
-    the first rows, and `omission_reason` describes the others, as in "with smaller effects".
+    A screen shows the rows at `shown_indices`, and `omission_reason` describes the others, as in
+    "with smaller effects".
     """
 
     row_noun: str
     index: Any
     columns: Mapping[str, Any]
-    shown_indices: Indices | None = None
+    shown_indices: Indices | range = range(MAX_ROW_COUNT)
     omission_reason: str = ""
 
 
 class Series(NamedTuple):
-    """The values of one line or one set of dots, with any interval around each."""
+    """The values of one line or one set of dots, and any `bounds` with shape (2, count)."""
 
     label: str
     values: Vector
-    bounds: Sequence[Vector] | None = None
+    bounds: Matrix | None = None
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,10 @@ def find_largest(effects: Vector, count: int = MAX_ROW_COUNT) -> Indices:
 
 
 def build_coefficient_table(
-    feature_names: Sequence[str], columns: Mapping[str, Any], effects: Vector, reason: str
+    feature_names: Sequence[str], columns: Mapping[str, Any], indices: Indices, reason: str
 ) -> Table:
-    """Return a table whose `columns` start with the intercept. `effects` ranks the features."""
-    shown_indices = np.r_[0, find_largest(effects) + 1]
-    return Table("feature", ["(intercept)", *feature_names], columns, shown_indices, reason)
+    """Return a table that starts with the intercept, and shows the features at `indices`."""
+    return Table("feature", ["(intercept)", *feature_names], columns, np.r_[0, indices + 1], reason)
 
 
 def format_count(count: int, noun: str, plural: str | None = None) -> str:

@@ -137,13 +137,13 @@ def _compare_fits(
         elif getattr(fit, "confidence_intervals", None) is not None:
             label += f", with {coverage} interval"
             bounds = fit.confidence_intervals.T
-        scaled_bounds = None if bounds is None else list((bounds * dataset.scales)[:, indices])
+        scaled_bounds = None if bounds is None else (bounds * dataset.scales)[:, indices]
         series.append(Series(label, fit.scaled_coefficients[indices], scaled_bounds))
     columns.update(extra_columns or {})
     names = dataset.feature_names
     value_label = "coefficient" if (dataset.scales == 1).all() else "scaled coefficient"
     reason = f"with smaller {value_label}s" if first_fit and has_error is None else ""
-    table = build_coefficient_table(names, columns, effects, reason)
+    table = build_coefficient_table(names, columns, indices, reason)
     chart = DotChart(
         f"Coefficients of {format_subset(len(indices), len(names), 'feature')}",
         value_label,

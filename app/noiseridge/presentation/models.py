@@ -50,11 +50,11 @@ def describe_model(model: Model, context: Context) -> Description:
         value_label = "effect of one standard deviation" + ", or of absence" * bool(missing_effects)
     sizes = np.abs(effects)
     columns = dict(zip(model.names, np.c_[model.intercepts, coefficients], strict=True))
-    table = build_coefficient_table(names, columns, sizes.max(axis=0), "with smaller effects")
+    indices = find_largest(sizes.max(axis=0))
+    table = build_coefficient_table(names, columns, indices, "with smaller effects")
     # The largest coefficients of all fits are among those of the features that the table shows.
-    candidates = np.sort(find_largest(sizes.max(axis=0)))
-    largest = np.argsort(-sizes[:, candidates], axis=None, kind="stable")[:MAX_ROW_COUNT]
-    fit_indices, feature_indices = largest // len(candidates), candidates[largest % len(candidates)]
+    largest = np.argsort(-sizes[:, indices], axis=None, kind="stable")[:MAX_ROW_COUNT]
+    fit_indices, feature_indices = largest // len(indices), indices[largest % len(indices)]
     chart = DotChart(
         format_subset(len(largest), effects.size, "coefficient") + ", by size",
         value_label,
@@ -142,7 +142,8 @@ def describe_path(response: PathAnswer, context: Context) -> Description:
         f"Chose {response.level_name} {format_number(level)} by {method}, where the degrees of "
         f"freedom are {format_number(response.best.fit.df)}."
     )
-    columns = {"df": response.df, "gcv": response.gcv, "holdout_mse": response.holdout_mse}
+    fields = ("df", "gcv", "holdout_mse")
+    columns = {name: values for name, values in response if name in fields and values is not None}
     table = _build_level_table(response, level, validation, "mse", columns)
     # matplotlib's default cycle has ten colors.
     indices = find_largest(np.abs(response.best.fit.scaled_coefficients), 10)
@@ -188,8 +189,9 @@ def _build_level_table(
 def _build_validation_chart(
     response: Any, level: float | None, validation: Validation, metric: str
 ) -> LineChart:
-    errors, widths = validation.errors, validation.standard_errors
-    series = Series(f"{metric}, with 1 standard error", errors, [errors - widths, errors + widths])
+    errors = validation.errors
+    bounds = errors + np.outer([-1, 1], validation.standard_errors)
+    series = Series(f"{metric}, with 1 standard error", errors, bounds)
     title = f"Cross-validation by {_format_method(validation)}"
     return _build_level_chart(response, level, title, [series])
 

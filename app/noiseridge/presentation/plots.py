@@ -1,5 +1,6 @@
 """Draw the charts of a description with matplotlib, which the `plot` extra installs."""
 
+import math
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import cycle
@@ -36,10 +37,16 @@ def draw_charts(charts: Sequence[DotChart | LineChart]) -> ResultFigure:
         axes.set_title(chart.title)
         axes.spines[["top", "right"]].set_visible(False)
         # Passing the lines keeps a label that starts with an underscore.
-        lines = axes.lines[: len(chart.series)]
         if labels := [_escape_text(series.label) for series in chart.series if series.label]:
-            position = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.12)}
-            axes.legend(lines, labels, ncols=2, frameon=False, fontsize="small", **position)
+            axes.legend(
+                axes.lines[: len(labels)],
+                labels,
+                loc="upper center",
+                bbox_to_anchor=(0.5, -0.12),
+                ncols=2,
+                frameon=False,
+                fontsize="small",
+            )
     return figure
 
 
@@ -48,19 +55,20 @@ def _draw_dots(axes: Axes, chart: DotChart) -> None:
     offsets = np.linspace(-0.5, 0.5, len(chart.series) + 2)[1:-1]
     for series, offset, marker in zip(chart.series, offsets, cycle("osD^"), strict=False):
         axes.plot(series.values, positions + offset, marker, markersize=4)
+        if series.bounds is not None:
+            axes.update_datalim([(float(bound), 0) for bound in series.bounds.flat])
     # Least squares on collinear features can be thousands of times larger than the first fit.
-    sizes = [np.abs(series.values).max() for series in chart.series]
+    sizes = [float(abs(series.values).max()) for series in chart.series]
     if sizes and 0 < 10 * sizes[0] < max(sizes):
-        axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(sizes[0])), linscale=4)
+        axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(sizes[0])), linscale=4)
     axes.axvline(0, color="gray", linewidth=0.8)
-    bounds = np.ravel([series.bounds for series in chart.series if series.bounds])
-    axes.update_datalim(np.c_[bounds, np.zeros(len(bounds))])
     axes.autoscale_view()
     # An unbounded interval runs to the edge of the axes.
-    limits = axes.set_xlim(axes.get_xlim())
+    left, right = axes.set_xlim(axes.get_xlim())
     for series, offset, line in zip(chart.series, offsets, axes.lines, strict=False):
-        if series.bounds:
-            axes.hlines(positions + offset, *np.clip(series.bounds, *limits), line.get_color())
+        if series.bounds is not None:
+            lower, upper = series.bounds.clip(left, right)
+            axes.hlines(positions + offset, lower, upper, line.get_color())
     axes.set_yticks(positions, list(map(_escape_text, chart.names)), fontsize="small")
     axes.set(xlabel=chart.value_label, ylim=(len(positions) - 0.5, -0.5))
     axes.set_yticks(positions + 0.5, minor=True)
@@ -73,10 +81,12 @@ def _draw_lines(axes: Axes, chart: LineChart) -> None:
     x = chart.x[order]
     for series in chart.series:
         axes.plot(x, series.values[order], marker="." if len(x) <= 40 else "")
-        if series.bounds:
-            axes.fill_between(x, *np.array(series.bounds)[:, order], alpha=0.2, linewidth=0)
+        if series.bounds is not None:
+            axes.fill_between(
+                x, series.bounds[0, order], series.bounds[1, order], alpha=0.2, linewidth=0
+            )
     if chart.x_scale == "count":
-        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
     elif x[0] > 0 and chart.x_scale == "logit":
         axes.set_xscale("logit")
         axes.locator_params("x", nbins=7)
@@ -85,8 +95,8 @@ def _draw_lines(axes: Axes, chart: LineChart) -> None:
         axes.set_xscale("log")
     elif x[-1] > 0:  # A logarithmic scale cannot show level 0.
         axes.set_xscale("symlog", linthresh=x[x > 0][0])
-    values = chart.series[0].values[np.isfinite(chart.series[0].values)]
-    if len(chart.series) == 1 and len(values) and 0 < 100 * values.min() < values.max():
+    values: list[float] = list(filter(math.isfinite, chart.series[0].values.tolist()))
+    if len(chart.series) == 1 and values and 0 < 100 * min(values) < max(values):
         axes.set_yscale("log")
     axes.set_xlabel(chart.x_label)
     if chart.selected_x is not None:

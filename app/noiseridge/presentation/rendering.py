@@ -18,7 +18,6 @@ lazy from rich.table import Table as RichTable
 
 from noiseridge.presentation import features, fits, models
 from noiseridge.presentation.description import (
-    MAX_ROW_COUNT,
     Context,
     Description,
     Table,
@@ -99,13 +98,11 @@ def format_html(description: Description, notes: Sequence[Note]) -> str:
 
 def _format_cells(table: Table, width: int) -> tuple[list[tuple[str, ...]], list[str]]:
     """Return the header and the rows that fit on a screen, and a line that counts any others."""
-    row_count, columns = len(table.index), _get_columns(table)
-    indices = (
-        np.arange(row_count)[:MAX_ROW_COUNT] if table.shown_indices is None else table.shown_indices
-    )
+    row_count, columns = len(table.index), table.columns
+    indices = [int(index) for index in table.shown_indices if index < row_count]
     # A column takes at least three characters, so any further columns cannot fit.
     cell_columns = [
-        [format_name(name), *(_format_cell(values[index]) for index in indices.tolist())]
+        [format_name(name), *(_format_cell(values[index]) for index in indices)]
         for name, values in [(table.row_noun, table.index), *columns.items()][: width // 3]
     ]
     edges = accumulate(max(map(cell_len, cells)) + 2 for cells in cell_columns)
@@ -132,21 +129,17 @@ def _format_notes(notes: Sequence[Note], max_count: int = 3) -> list[str]:
     return lines
 
 
-def _get_columns(table: Table) -> dict[str, Any]:
-    return {name: values for name, values in table.columns.items() if values is not None}
-
-
 def build_pandas_frame(table: Table) -> pd.DataFrame:
     """Return `table` with its rows' labels as the index."""
     _require_module("pandas", "pandas")
-    frame = pd.DataFrame(_get_columns(table), index=table.index)
+    frame = pd.DataFrame(table.columns, index=table.index)
     return frame if table.row_noun == "row" else frame.rename_axis(table.row_noun)
 
 
 def build_polars_frame(table: Table) -> pl.DataFrame:
     """Return `table` with its rows' labels as the first column, unless they are input rows."""
     claim_polars_pool()
-    columns, index_name = _get_columns(table), table.row_noun
+    columns, index_name = table.columns, table.row_noun
     if index_name == "row":
         return pl.DataFrame(columns, nan_to_null=True)
     while index_name in columns:  # A target or a class can have any name.
