@@ -53,4 +53,5 @@ def main():
         runners[name]()
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -26,7 +26,7 @@ lazy from noiseridge.operations import memory
 
 _MIN_LIMIT_MB = 100
 # jemalloc returns freed pages within this time.
-_DECAY_SECONDS = 1.6
+_DECAY_SECONDS = 1.5
 
 
 def run_memory(label_filter=""):
@@ -81,13 +81,13 @@ def _measure_request(operation, text, path):
         return max(_MIN_LIMIT_MB, max(totals, default=0) / MB + 1)
 
     def measure_peak(limit_mb):
-        time.sleep(_DECAY_SECONDS)
         release_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")  # The value 5 resets VmHWM.
         start_mb = _read_peak_mb()
         body, timing = routes.RequestBody(text, path), routes.ServerTiming()
         with active_budget.set(Settings(max_memory_mb=limit_mb).create_limits()):
             routes._run_operation(route, body, route.response_format, timing)
+        time.sleep(_DECAY_SECONDS)
         return limit_mb, _read_peak_mb() - start_mb
 
     def measure_lowest_limit(thread_count):
