@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, override
+from typing import Any
 
 from starlette.types import Receive
 
@@ -50,8 +50,8 @@ def make_disk_error() -> ServiceUnavailableError:
 class ByteQuota:
     """A capacity that all requests draw on, from the event loop and from compute threads."""
 
-    def __init__(self, capacity_bytes: float) -> None:
-        self._capacity_bytes = capacity_bytes
+    def __init__(self, capacity_bytes: float, *, is_disk: bool = False) -> None:
+        self._capacity_bytes, self._is_disk = capacity_bytes, is_disk
         self._used_bytes = 0
         self._lock = threading.Lock()
 
@@ -74,25 +74,18 @@ class ByteQuota:
                 self._used_bytes -= leased_bytes
 
     def _check_capacity(self, lease_bytes: int, other_bytes: int) -> None:
-        """Raise ServiceUnavailableError if a large lease does not fit beside the other leases."""
-        exceeds_capacity = lease_bytes + other_bytes > self._capacity_bytes
-        if exceeds_capacity and other_bytes > 0 and lease_bytes > SMALL_REQUEST_BYTES:
-            raise make_busy_error()
-
-
-class DiskQuota(ByteQuota):
-    """The capacity of the temporary directory, which even a single request cannot exceed."""
-
-    @override
-    def _check_capacity(self, lease_bytes: int, other_bytes: int) -> None:
-        if lease_bytes > max(self._capacity_bytes, SMALL_REQUEST_BYTES):
+        """Reject a large lease that does not fit beside the other leases, or on the disk alone."""
+        if lease_bytes <= SMALL_REQUEST_BYTES or lease_bytes + other_bytes <= self._capacity_bytes:
+            return
+        if self._is_disk and lease_bytes > self._capacity_bytes:
             raise LimitExceededError(
                 "too_much_disk",
                 "The upload, its decompressed content and the response need over "
                 f"{self._capacity_bytes / MB:,g} MB of temporary disk space, which is the limit. "
                 "Send fewer rows.",
             )
-        super()._check_capacity(lease_bytes, other_bytes)
+        if other_bytes > 0:
+            raise make_busy_error()
 
 
 class AdmissionController:
@@ -101,7 +94,7 @@ class AdmissionController:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.memory_quota = ByteQuota(settings.buffer_mb * MB)
-        self.disk_quota = DiskQuota(settings.spool_mb * MB)
+        self.disk_quota = ByteQuota(settings.spool_mb * MB, is_disk=True)
         self.queue = ComputeQueue(settings)
         small_limits = {
             name: min(limit, getattr(settings, name)) for name, limit in _SMALL_JOB_LIMITS.items()

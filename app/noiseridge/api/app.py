@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -16,10 +17,10 @@ from noiseridge.api.allocators import release_freed_memory
 from noiseridge.api.expect_continue import ExpectContinueMiddleware
 from noiseridge.api.metrics import METRICS_MEDIA_TYPE, Metrics
 from noiseridge.api.models import add_model_routes
-from noiseridge.api.openapi import TAGS, add_schemas
+from noiseridge.api.openapi import ROUTES, TAGS, add_schemas
 from noiseridge.api.problems import handle_http_exception, handle_refusal
 from noiseridge.api.request_logging import UNMATCHED_ROUTE, RequestLoggingMiddleware
-from noiseridge.api.routes import add_operation_routes
+from noiseridge.api.routes import add_route, handle_request
 from noiseridge.api.static import add_static_routes
 from noiseridge.core.numerics.blas_threads import single_threaded_blas
 from noiseridge.core.numerics.lapack import load_library
@@ -55,7 +56,8 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     admission = AdmissionController(settings)
-    add_operation_routes(app.router, admission)
+    for route in ROUTES:
+        add_route(app.router, route, partial(handle_request, route, admission))
     add_model_routes(app.router, admission, models)
 
     @app.get("/healthz", operation_id="health", tags=["service"], response_class=PlainTextResponse)

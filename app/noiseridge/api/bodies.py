@@ -4,25 +4,26 @@ import asyncio
 import time
 import zlib
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fastapi import Request
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
-from noiseridge.api.admission import AdmissionController, make_disk_error
+from noiseridge.api.admission import make_disk_error
 from noiseridge.api.problems import RequestTimeoutError
-from noiseridge.api.spool import open_spool
 from noiseridge.core.costs import ComputationCancelledError
 from noiseridge.limits import MB, ReserveBytes
 from noiseridge.refusals import InvalidInputError, LimitExceededError, quote_text
 from noiseridge.settings import Settings
+from noiseridge.temporary_files import TemporaryFile
 
 # A body whose average rate is lower than this times out.
 _MIN_BYTES_PER_SECOND = 10_000
 _GZIP_WBITS = zlib.MAX_WBITS | 16
-_DECOMPRESSED_CHUNK_BYTES = 2**21
+# A body is decompressed, and written to disk, on another thread in chunks of this size.
+_CHUNK_BYTES = 2**21
 
 
 @dataclass
@@ -50,47 +51,52 @@ class _SizeLimit:
             raise LimitExceededError("body_too_large", message)
 
 
-@asynccontextmanager
 async def receive_json(
-    request: Request, admission: AdmissionController
-) -> AsyncIterator[RequestBody]:
-    """Yield the body of a JSON request. It counts toward the memory quota until the exit."""
+    request: Request, settings: Settings, reserve_memory: ReserveBytes
+) -> RequestBody:
+    """Return the body of a JSON request."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise InvalidInputError(
             "invalid_json", "This route takes JSON. For a file, add /upload to the path."
         )
-    settings, content = admission.settings, bytearray()
     limit = _SizeLimit(settings.max_json_mb, "Upload the data as a file instead.")
-    with admission.memory_quota.open_lease() as reserve_memory:
-        async for chunk in _iter_decoded_chunks(request, limit, settings.stall_seconds):
-            reserve_memory(len(chunk))
-            content += chunk
-        yield RequestBody(content)
+    content = bytearray()
+    async for chunk in _iter_decoded_chunks(request, limit, settings.stall_seconds):
+        reserve_memory(len(chunk))
+        content += chunk
+    return RequestBody(content)
 
 
-@asynccontextmanager
 async def receive_upload(
-    request: Request, admission: AdmissionController, reserve_disk: ReserveBytes
-) -> AsyncIterator[RequestBody]:
-    """Yield the options and the file of a multipart request. The file is deleted on exit."""
-    settings, options = admission.settings, bytearray()
+    request: Request,
+    settings: Settings,
+    reserve_memory: ReserveBytes,
+    reserve_disk: ReserveBytes,
+    resources: ExitStack,
+) -> RequestBody:
+    """Return the options and the file of a multipart request. `resources` deletes the file."""
     options_limit = _SizeLimit(settings.max_json_mb, "Send a shorter `options` part.")
-    async with AsyncExitStack() as stack:
-        reserve_memory = stack.enter_context(admission.memory_quota.open_lease())
-        try:
-            spool = await stack.enter_async_context(open_spool())
-            async for part_name, chunk in _iter_form_chunks(request, settings):
-                if part_name == "file":
-                    reserve_disk(len(chunk))
-                    await spool.write_chunk(chunk)
-                else:
-                    reserve_memory(len(chunk))
-                    options += chunk
-                    options_limit.check_size(len(options))
-            await spool.flush_chunks()
-        except OSError:
-            raise make_disk_error() from None
-        yield RequestBody(options or bytearray(b"{}"), spool.path)
+    options, batch = bytearray(), bytearray()
+    try:
+        spool = TemporaryFile()
+        # Freeing the disk blocks of a large file is slow, so the response does not wait for it.
+        resources.callback(lambda: asyncio.get_running_loop().run_in_executor(None, spool.close))
+        async for part_name, chunk in _iter_form_chunks(request, settings):
+            if part_name == "options":
+                reserve_memory(len(chunk))
+                options += chunk
+                options_limit.check_size(len(options))
+                continue
+            reserve_disk(len(chunk))
+            batch += chunk
+            if len(batch) >= _CHUNK_BYTES:
+                await asyncio.to_thread(spool.file.write, batch)
+                batch = bytearray()
+        spool.file.write(batch)
+        spool.file.flush()
+    except OSError:
+        raise make_disk_error() from None
+    return RequestBody(options or bytearray(b"{}"), spool.path)
 
 
 async def _iter_form_chunks(
@@ -146,9 +152,7 @@ async def _decompress_chunks(
             while compressed:
                 if decompressor.eof:  # A gzip stream can have several members.
                     decompressor = zlib.decompressobj(_GZIP_WBITS)
-                chunk = await asyncio.to_thread(
-                    decompressor.decompress, compressed, _DECOMPRESSED_CHUNK_BYTES
-                )
+                chunk = await asyncio.to_thread(decompressor.decompress, compressed, _CHUNK_BYTES)
                 compressed = decompressor.unconsumed_tail or decompressor.unused_data
                 byte_count += len(chunk)
                 limit.check_size(byte_count)

@@ -1,14 +1,15 @@
 """The endpoints of the models that are served by name."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
 from noiseridge.api.admission import AdmissionController
 from noiseridge.api.openapi import SERVED_ROUTES, OperationRoute
 from noiseridge.api.problems import NotFoundError
-from noiseridge.api.routes import handle_request
+from noiseridge.api.routes import add_route, handle_request
 from noiseridge.operations.predict.served import ModelsAnswer, bind_model, describe_model
 from noiseridge.operations.schemas.stored_model import Model
 from noiseridge.operations.serialization import JSON
@@ -33,32 +34,20 @@ def add_model_routes(
         """Lists the models that the service loaded at start-up, with their input columns."""
         return Response(encoded_answer, media_type=JSON.media_type)
 
-    model_ids = {model.name: model.model_id for model in answer.models}
-    for route in SERVED_ROUTES:
-        endpoint = _make_endpoint(route, admission, models, model_ids)
-        router.add_api_route(
-            route.path, endpoint, methods=["POST"], **route.build_openapi_arguments()
-        )
-
-
-def _make_endpoint(
-    route: OperationRoute,
-    admission: AdmissionController,
-    models: Mapping[str, Model],
-    model_ids: Mapping[str, str],
-) -> Callable[[Request], Awaitable[Response]]:
-    routes = {
-        name: replace(route, operation=bind_model(model, model_ids[name]))
-        for name, model in models.items()
+    operations = {
+        entry.name: (bind_model(models[entry.name], entry.model_id), entry.model_id)
+        for entry in answer.models
     }
 
-    async def handle_post(request: Request) -> Response:
+    async def handle_prediction(route: OperationRoute, request: Request) -> Response:
         name = request.path_params["name"]
-        if name not in routes:
-            hint = "`GET /v1/models` lists the names." if routes else _NO_MODELS_HINT
+        if name not in operations:
+            hint = "`GET /v1/models` lists the names." if operations else _NO_MODELS_HINT
             raise NotFoundError("unknown_model", f"No model is named {quote_text(name)}. {hint}")
-        response = await handle_request(request, routes[name], admission)
-        response.headers["Noiseridge-Model-Id"] = model_ids[name]  # CSV has no field for it.
+        operation, model_id = operations[name]
+        response = await handle_request(replace(route, operation=operation), admission, request)
+        response.headers["Noiseridge-Model-Id"] = model_id  # CSV has no field for it.
         return response
 
-    return handle_post
+    for route in SERVED_ROUTES:
+        add_route(router, route, partial(handle_prediction, route))

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from noiseridge.api.admission import SMALL_REQUEST_BYTES, AdmissionController
 from noiseridge.api.bodies import RequestBody, receive_json, receive_upload
-from noiseridge.api.openapi import ROUTES, OperationRoute
+from noiseridge.api.openapi import OperationRoute
 from noiseridge.api.request_logging import ServerTiming
 from noiseridge.api.responses import SpooledBody, SpooledResponse
 from noiseridge.operations.operation import configure_computation
@@ -18,27 +18,16 @@ from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.source import InputPartition
 
 
-def add_operation_routes(router: APIRouter, admission: AdmissionController) -> None:
-    """Add a POST endpoint to `router` for each of `ROUTES`."""
-    for route in ROUTES:
-        endpoint = _make_endpoint(route, admission)
-        router.add_api_route(
-            route.path, endpoint, methods=["POST"], **route.build_openapi_arguments()
-        )
-
-
-def _make_endpoint(
-    route: OperationRoute, admission: AdmissionController
-) -> Callable[[Request], Awaitable[Response]]:
-    # FastAPI would parse a declared body on the event loop, so the endpoint takes the raw request.
-    async def handle_post(request: Request) -> Response:
-        return await handle_request(request, route, admission)
-
-    return handle_post
+def add_route(
+    router: APIRouter, route: OperationRoute, endpoint: Callable[[Request], Awaitable[Response]]
+) -> None:
+    """Add `route` to `router`. FastAPI would parse a declared body on the event loop, so the
+    `endpoint` takes the raw request."""
+    router.add_api_route(route.path, endpoint, methods=["POST"], **route.build_openapi_arguments())
 
 
 async def handle_request(
-    request: Request, route: OperationRoute, admission: AdmissionController
+    route: OperationRoute, admission: AdmissionController, request: Request
 ) -> Response:
     """Receive the body, run the operation in a compute slot, and return the response."""
     timing: ServerTiming = request.state.timing
@@ -47,11 +36,14 @@ async def handle_request(
         admission.queue.check_capacity()
     with ExitStack() as resources:
         reserve_disk = resources.enter_context(admission.disk_quota.open_lease())
-        if route.is_upload:
-            body_context = receive_upload(request, admission, reserve_disk)
-        else:
-            body_context = receive_json(request, admission)
-        async with body_context as request_body:
+        with ExitStack() as inputs:
+            reserve_memory = inputs.enter_context(admission.memory_quota.open_lease())
+            if route.is_upload:
+                request_body = await receive_upload(
+                    request, admission.settings, reserve_memory, reserve_disk, inputs
+                )
+            else:
+                request_body = await receive_json(request, admission.settings, reserve_memory)
             timing.record_stage("receive")
             job = partial(_run_operation, route, request_body, response_format, timing)
             is_small = route.is_served and request_body.byte_count <= SMALL_REQUEST_BYTES
