@@ -11,6 +11,7 @@ from benchmarks.comparison import run_comparison
 from benchmarks.coverage import run_coverage
 from benchmarks.in_process import run_in_process
 from benchmarks.large_files import run_large_files
+from benchmarks.limits import run_limits
 from benchmarks.load import run_burst, run_throughput
 from benchmarks.lower_bounds import run_lower_bounds
 from benchmarks.memory import run_memory
@@ -37,7 +38,7 @@ STANDALONE_TABLES = {
 
 
 def main():
-    all_names = [*GROUPS, "python", "memory", "categories", *STANDALONE_TABLES]
+    all_names = [*GROUPS, "python", "memory", "limits", "categories", *STANDALONE_TABLES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "tables", nargs="*", help=f"quick, or any of {', '.join(all_names)} (default: all)"
@@ -48,6 +49,7 @@ def main():
     runners |= {"python": partial(run_in_process, arguments.only), **STANDALONE_TABLES}
     runners["memory"] = partial(run_memory, arguments.only)
     runners["categories"] = partial(run_categories, arguments.only)
+    runners["limits"] = partial(run_limits, arguments.only)
     names = QUICK_TABLES if arguments.tables == ["quick"] else arguments.tables or all_names
     for name in names:
         runners[name]()
