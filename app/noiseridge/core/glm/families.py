@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import override
 
 import numpy as np
-lazy from scipy.special import expit, logit, xlogy
+lazy from scipy.special import entr, expit, logit
 
 from noiseridge.core.glm.predictor import ExpectedLoss, NoisyPredictor
 from noiseridge.core.glm.quadrature import compute_expected_logistic_loss
@@ -158,7 +158,7 @@ class BinomialFamily(Family):
         # Most targets are 0 or 1, whose entropy is 0 and needs no logarithm.
         entropy, is_fraction = np.zeros(len(y)), (y > 0) & (y < 1)
         fractions = y[is_fraction]
-        entropy[is_fraction] = -xlogy(fractions, fractions) - xlogy(1 - fractions, 1 - fractions)
+        entropy[is_fraction] = entr(fractions) + entr(1 - fractions)
         return entropy
 
 
@@ -204,7 +204,7 @@ class PoissonFamily(Family):
 
     @override
     def compute_saturated_loss(self, y: Vector) -> Vector:
-        saturated_loss: Vector = y - xlogy(y, y)
+        saturated_loss: Vector = y + entr(y)
         return saturated_loss
 
     @override
