@@ -116,6 +116,13 @@ def test_classifier_has_the_scores_of_its_predictions(feature_count, options):
     assert metrics.baseline.auc == 0.5
 
 
+def test_each_of_several_binary_targets_has_its_auc():
+    y = 1.0 * (np.median(Y, axis=0) < Y)
+    actual = noiseridge.train(X, y, include_out_of_fold=True)
+    expected = roc_auc_score(y, actual.out_of_fold, average=None)
+    assert_allclose([metrics.cross_validation.auc for metrics in actual.metrics], expected)
+
+
 def test_class_that_a_fold_lacks_has_probability_zero():
     labels = np.where(GROUPS == 2, "c", np.where(CLASSES > 0, "a", "b"))
     actual = noiseridge.train(X, labels, groups=GROUPS, include_out_of_fold=True)

@@ -17,7 +17,7 @@ from noiseridge.core.glm.problem import GlmProblem, SoftmaxProblem
 from noiseridge.core.model import LinearModel, MulticlassLink
 from noiseridge.core.noise import Noise
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Matrix, Vector
+from noiseridge.core.numerics.arrays import Matrix
 from noiseridge.core.numerics.parallel import map_in_parallel
 
 # An outcome that no training row has is scored as if it had occurred this often in one more row.
@@ -28,9 +28,9 @@ PSEUDOCOUNT = 0.5
 class Regularization:
     """The noise and the ridge lambda of one model. `strength` is that of whichever is tuned."""
 
-    strength: float
-    noise: Noise | None
-    ridge: float
+    noise: Noise | None = None
+    ridge: float = 0.0
+    strength: float = 1.0
 
     @property
     def is_unpenalized(self) -> bool:
@@ -116,8 +116,10 @@ def score_model(
     if is_classifier:
         # The model gives an unknown class the probability 0, whose deviance would be infinite.
         deviances[rows.target < 0] = compute_unknown_class_deviance(training_row_count)
-        accuracy = _compute_mean(model.predict_classes(predictors) == rows.target, rows.weights)
-    return MeanScore(_compute_mean(deviances, rows.weights), accuracy)
+        accuracy = np.average(
+            model.predict_classes(predictors) == rows.target, weights=rows.weights
+        )
+    return MeanScore(np.average(deviances, weights=rows.weights), accuracy)
 
 
 def compute_unknown_class_deviance(training_row_count: int) -> float:
@@ -137,7 +139,3 @@ def score_baseline(problem: GlmProblem, is_classifier: bool) -> MeanScore:
         return MeanScore(float(deviance), float(proportions.max()), auc)
     predictors = np.full(len(y), family.compute_null_predictor(y, weights))
     return MeanScore(float(weights @ family.compute_deviances(predictors, y)), None)
-
-
-def _compute_mean(values: np.ndarray, weights: Vector | None) -> float:
-    return float(np.average(values, weights=weights))

@@ -9,7 +9,7 @@ from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.validation.counts import CountSplit, load_targets, split_counts
 from noiseridge.core.validation.duplicates import estimate_duplicate_fraction
 from noiseridge.core.validation.folds import FoldAssignment, ValidationScores
-from noiseridge.core.validation.linear import LinearTuner, PenaltyFactory, make_zero_penalty
+from noiseridge.core.validation.linear import LinearTuner, PenaltyFactory
 from noiseridge.core.validation.refits import FoldRows
 from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.operations.schemas.validation import Cv, CvMethod, Validation
@@ -76,7 +76,7 @@ class FoldPlan:
         source: Source,
         design: Design,
         make_unit_penalty: PenaltyFactory,
-        make_fixed_penalty: PenaltyFactory = make_zero_penalty,
+        make_fixed_penalty: PenaltyFactory,
     ) -> LinearTuner:
         """Return a tuner that scores by this plan. `source` must come from `reduce_source`."""
         fold_summaries = source.folds if self.assignment else ()

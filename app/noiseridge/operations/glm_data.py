@@ -75,14 +75,14 @@ class GlmData:
         """The class labels. A binomial target of only 0 and 1 has the classes "0" and "1"."""
         if self.classes:
             return self.classes.labels
-        y = self.training.y
-        is_binary = self.family_name == "binomial" and y.shape[1] == 1 and not (y % 1).any()
-        return ["0", "1"] if is_binary else None
+        return ["0", "1"] if self.class_count and self.training.y.shape[1] == 1 else None
 
-    @property
+    @cached_property
     def class_count(self) -> int:
-        """The number of `labels`, which is 0 for a numeric target."""
-        return len(self.labels or ())
+        """The number of classes of each target, which is 0 for numeric targets."""
+        if self.classes:
+            return len(self.classes.labels)
+        return 2 if self.family_name == "binomial" and not (self.training.y % 1).any() else 0
 
     @property
     def notes(self) -> list[Note]:

@@ -118,9 +118,7 @@ def run_path(source: Source, options: PathOptions) -> PathAnswer:
     plan = create_linear_plan(source, options.cv, parameter.level_count)
     source = plan.reduce_source(source)
     design = source.build_design(options.scaling, options.intercept)
-    fixed = Regularization(
-        1.0, options.noise.to_core(source.columns) if options.noise else None, 0.0
-    )
+    fixed = Regularization(options.noise.to_core(source.columns) if options.noise else None)
     rule = (options.cv or Cv()).rule
     tuner, result, notes = tune_linear_model(source, plan, design, parameter, fixed, rule)
     notes += build_uncentered_noise_notes(fixed.noise, design) if fixed.noise else []

@@ -110,7 +110,9 @@ def tune_linear_model(
     if parameter is None:
         # A path needs a penalty to vary, so no penalty is represented as a ridge of strength 0.
         unit = replace(fixed, ridge=1.0) if fixed.is_unpenalized else fixed
-        tuner = plan.build_tuner(source, design, unit.compute_penalty)
+        tuner = plan.build_tuner(
+            source, design, unit.compute_penalty, Regularization().compute_penalty
+        )
         result = tuner.select_strengths(np.array([float(unit is fixed)]), rule)
     else:
         tuner = plan.build_tuner(

@@ -13,7 +13,7 @@ import numpy as np
 
 from noiseridge.core.glm.families import BinomialFamily
 from noiseridge.core.glm.problem import GlmProblem
-from noiseridge.core.noise import Dropout, Noise, NoiseKind
+from noiseridge.core.noise import Dropout, NoiseKind
 from noiseridge.core.numerics.arrays import Vector
 from noiseridge.core.training import Regularization, score_baseline
 from noiseridge.core.validation.folds import ValidationScores
@@ -91,32 +91,20 @@ class GlmTuner:
             self._scores.update(zip(new_keys, scores, strict=True))
         return [Candidate(by_key[key], self._scores[key], is_approximate) for key in keys]
 
-    def search_ridge(
-        self, noise: Noise | None, fixed_ridge: float, strengths: Sequence[float] | None
+    def search_levels(
+        self, kind: type[NoiseKind] | None, fixed: Regularization, strengths: Sequence[float] | None
     ) -> list[Candidate]:
-        """Return candidates that add a lambda to `fixed_ridge`, under the fixed `noise`."""
+        """Return candidates that add noise of `kind` to `fixed`, or a lambda if `kind` is None."""
 
         def score_strengths(strengths: Sequence[float]) -> list[Candidate]:
-            return self.score_candidates(
-                [Regularization(strength, noise, fixed_ridge + strength) for strength in strengths]
-            )
+            return self.score_candidates(self._build_path(kind, fixed, strengths))
 
         if strengths is not None:
             return score_strengths(strengths)
+        if kind:
+            return self._search_grid(score_strengths, create_noise_grid(self.problem, kind))
         grid = create_ridge_grid(self.problem, self.validator.class_count)
         return self._search_grid(score_strengths, grid)
-
-    def search_noise(
-        self, kind: type[NoiseKind], fixed_ridge: float, strengths: Sequence[float] | None
-    ) -> list[Candidate]:
-        """Return candidates with noise of `kind`, and the lambda `fixed_ridge`."""
-
-        def score_strengths(strengths: Sequence[float]) -> list[Candidate]:
-            return self.score_candidates(self._build_noise_path(kind, strengths, fixed_ridge))
-
-        if strengths is not None:
-            return score_strengths(strengths)
-        return self._search_grid(score_strengths, create_noise_grid(self.problem, kind))
 
     def search_noise_and_ridge(
         self, kind: type[NoiseKind], strengths: Sequence[float] | None, is_default_grid: bool
@@ -126,15 +114,19 @@ class GlmTuner:
         The default grid starts with the strength 0. It may be screened by the normal approximation
         of dropout, but the candidate that `rule` selects always has its exact score.
         """
-        best = select_candidate(self.search_ridge(None, 0.0, None))
+        best = select_candidate(self.search_levels(None, Regularization(), None))
         noiseless = best._replace(regularization=replace(best.regularization, strength=0.0))
-        is_approximate = is_default_grid and self._should_approximate(kind)
+        term_count = self.problem.regressors.x.size / len(self.problem.y)
+        is_approximate = (
+            is_default_grid
+            and kind is Dropout
+            and isinstance(self.problem.family, BinomialFamily)
+            and term_count >= _MIN_APPROXIMATED_TERM_COUNT
+        )
 
         def score_path(strengths: Sequence[float], ridge_fraction: float) -> list[Candidate]:
-            ridge = ridge_fraction * noiseless.regularization.ridge
-            return self.score_candidates(
-                self._build_noise_path(kind, strengths, ridge), is_approximate
-            )
+            fixed = Regularization(ridge=ridge_fraction * noiseless.regularization.ridge)
+            return self.score_candidates(self._build_path(kind, fixed, strengths), is_approximate)
 
         def score_strengths(strengths: Sequence[float]) -> list[Candidate]:
             positive = [strength for strength in strengths if strength]
@@ -200,22 +192,15 @@ class GlmTuner:
             scale = score_baseline(self.problem, is_classifier=True).deviance
         return abs(outer.score.deviance - inner.score.deviance) > _MIN_RELATIVE_CHANGE * scale
 
-    def _build_noise_path(
-        self, kind: type[NoiseKind], strengths: Sequence[float], ridge: float
+    def _build_path(
+        self, kind: type[NoiseKind] | None, fixed: Regularization, strengths: Sequence[float]
     ) -> list[Regularization]:
-        feature_count = self.problem.scaled.feature_count
+        if kind is None:
+            return [Regularization(fixed.noise, fixed.ridge + value, value) for value in strengths]
+        shape = self.problem.scaled.feature_count
         return [
             Regularization(
-                strength, kind(np.broadcast_to(level, feature_count)) if strength else None, ridge
+                kind(np.broadcast_to(level, shape)) if value else None, fixed.ridge, value
             )
-            for strength, level in zip(strengths, kind.to_level(np.array(strengths)), strict=True)
+            for value, level in zip(strengths, kind.to_level(np.array(strengths)), strict=True)
         ]
-
-    def _should_approximate(self, kind: type[NoiseKind]) -> bool:
-        """Return whether the exact loss needs quadrature over many terms in each row."""
-        has_many_terms = self.problem.regressors.x.size >= _MIN_APPROXIMATED_TERM_COUNT * len(
-            self.problem.y
-        )
-        return (
-            kind is Dropout and isinstance(self.problem.family, BinomialFamily) and has_many_terms
-        )

@@ -14,6 +14,7 @@ from noiseridge.core.data.summary import Summary
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.training import Regularization
 from noiseridge.core.validation.dominant_rows import DominantRowRefitter
 from noiseridge.core.validation.folds import ValidationScores
 from noiseridge.core.validation.leave_one_out import LeaveOneOutScorer
@@ -42,11 +43,6 @@ _COARSE_DIGIT_COUNT = 5
 type PenaltyFactory = Callable[[ScaledFeatures], PenaltyMatrix]
 
 
-def make_zero_penalty(scaled: ScaledFeatures) -> PenaltyMatrix:
-    """Return the penalty that is 0 for every feature."""
-    return PenaltyMatrix.from_ridge(0, scaled.feature_count)
-
-
 @dataclass(frozen=True)
 class TuningResult:
     """The grid of `strengths` with its `scores`, and each target's selected strength and error."""
@@ -69,7 +65,7 @@ class LinearTuner:
 
     design: Design
     make_unit_penalty: PenaltyFactory
-    make_fixed_penalty: PenaltyFactory = make_zero_penalty
+    make_fixed_penalty: PenaltyFactory
     dataset: SampledDataset | None = None
     folds: Sequence[Summary] = ()
     forward: bool = False
@@ -80,28 +76,30 @@ class LinearTuner:
         """Return each target's selection among `strengths`, or on the whole path if it is None."""
         if strengths is None:
             return self._search_path(rule)
-        return _select_on_grid(strengths, self._score_strengths(strengths), rule)
+        scores = self._scorer(strengths, ALL_TARGETS)
+        if self._should_use_minimum_norm(strengths):
+            unpenalized = self._make_ridge_tuner()._scorer(np.zeros(1), ALL_TARGETS)
+            scores.errors[strengths == 0] = unpenalized.errors
+            scores.standard_errors[strengths == 0] = unpenalized.standard_errors
+        return _select_on_grid(strengths, scores, rule)
 
-    def predict_out_of_fold(self, strengths: Vector, is_complete: bool) -> OutOfFold | None:
-        """Return the predictions at each target's strength, or None if there are no rows.
+    def predict_out_of_fold(self, strengths: Vector, is_complete: bool) -> list[OutOfFold | None]:
+        """Return each target's predictions at its entry of `strengths`, or None without rows.
 
         Unless `is_complete`, they may be those of the dataset's sample.
         """
         scorer, dataset = self._cross_validation_scorer, self.dataset
         if scorer is None or dataset is None:
-            return None
+            return [None] * len(strengths)
         has_parts = self.fold_rows and self.fold_rows.dataset is not dataset
-        sampled = None if is_complete or has_parts else dataset
+        result = scorer.predict_out_of_fold(
+            strengths, None if is_complete or has_parts else dataset
+        )
+        targets: list[OutOfFold | None] = list(map(result.select_target, range(len(strengths))))
         if not self._should_use_minimum_norm(strengths):
-            return scorer.predict_out_of_fold(strengths, sampled)
-        result = scorer.predict_out_of_fold(strengths, None)
-        if unpenalized := self._make_ridge_tuner().predict_out_of_fold(strengths, is_complete=True):
-            # Both may list the rows in different orders.
-            order, other_order = (np.argsort(r.indices, stable=True) for r in (result, unpenalized))
-            result.predictions[np.ix_(order, strengths == 0)] = unpenalized.predictions[
-                np.ix_(other_order, strengths == 0)
-            ]
-        return result
+            return targets
+        unpenalized = self._make_ridge_tuner().predict_out_of_fold(strengths, is_complete)
+        return [(targets if value else unpenalized)[index] for index, value in enumerate(strengths)]
 
     def compute_penalty(self, strength: float) -> PenaltyMatrix:
         """Return the unit penalty, which must be diagonal, at `strength`, plus the fixed one."""
@@ -195,14 +193,6 @@ class LinearTuner:
         errors = self.compute_gcv(strengths)[:, targets]
         return ValidationScores(errors, np.full(errors.shape, np.nan))
 
-    def _score_strengths(self, strengths: Vector) -> ValidationScores:
-        scores = self._scorer(strengths, ALL_TARGETS)
-        if self._should_use_minimum_norm(strengths):
-            unpenalized = self._make_ridge_tuner()._scorer(np.zeros(1), ALL_TARGETS)
-            scores.errors[strengths == 0] = unpenalized.errors
-            scores.standard_errors[strengths == 0] = unpenalized.standard_errors
-        return scores
-
     def _should_use_minimum_norm(self, strengths: Vector) -> bool:
         """Return whether `strengths` includes an unpenalized fit that `path` does not give.
 
@@ -215,9 +205,7 @@ class LinearTuner:
 
     def _make_ridge_tuner(self) -> LinearTuner:
         """Return a copy of this tuner whose unit penalty is the identity."""
-        return replace(
-            self, make_unit_penalty=lambda scaled: PenaltyMatrix.from_ridge(1, scaled.feature_count)
-        )
+        return replace(self, make_unit_penalty=Regularization(ridge=1.0).compute_penalty)
 
     def _search_path(self, rule: SelectionRule) -> TuningResult:
         """Return the selection on the default grid. A minimum may lie between grid points."""

@@ -1,20 +1,10 @@
-"""The squared error that a fixed noise adds, if new rows have that noise too."""
+"""The error that an empirical noise causes in new rows, by leaving out each of its samples."""
 
 import numpy as np
 
-from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.linear.path import RegularizationPath
-from noiseridge.core.noise import Noise
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.validation.leave_one_out import MIN_RELATIVE_STRENGTH
-
-
-def compute_noise_errors(noise: Noise, scaled: ScaledFeatures, coefficients: Matrix) -> Vector:
-    """Return b'Pb for each column b of `coefficients` (feature_count, k), in data units."""
-    scaled_coefficients = coefficients * scaled.scales[:, None]
-    products = noise.compute_penalty(scaled).apply_to(scaled_coefficients)
-    errors: Vector = np.maximum(np.vecdot(scaled_coefficients, products, axis=0), 0)
-    return errors
 
 
 def compute_sample_optimism(path: RegularizationPath, strengths: Vector, samples: Matrix) -> Vector:

@@ -53,6 +53,7 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
     if plan:
         rule = (settings.cv or Cv()).rule
         tuner, result, notes = tune_linear_model(source, plan, design, parameter, fixed, rule)
+        out_of_fold = tuner.predict_out_of_fold(result.best_strengths, settings.include_out_of_fold)
     if result and parameter:
         strengths = result.best_strengths
         scaled_coefficients = tuner.compute_coefficients(strengths)
@@ -77,9 +78,6 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
     holdout_errors = compute_holdout_mse(design, coefficients)
     target_norms = compute_column_norms(summary.centered_factor[:, summary.target_slice])
     levels = parameter.to_levels(result.strengths) if parameter and result else None
-    out_of_fold = None
-    if result:
-        out_of_fold = tuner.predict_out_of_fold(result.best_strengths, settings.include_out_of_fold)
     fits = [
         TargetFit(
             model=LinearModel(FAMILIES["gaussian"], intercepts[[index]], coefficients.T[[index]]),
@@ -94,12 +92,9 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
             cross_validation=MeanScore(result.best_errors[index])
             if plan and plan.method and result
             else None,
-            out_of_fold=out_of_fold.select_target(index) if out_of_fold else None,
+            out_of_fold=out_of_fold[index] if plan else None,
         )
         for index in range(target_count)
     ]
-    if parameter:
-        fits = add_scores_under_noise(source, settings, fits, fixed.noise, strengths, tuner.path)
-    elif plan:
-        fits = add_scores_under_noise(source, settings, fits, fixed.noise, fixed.ridge * strengths)
-    return fits, notes
+    ridges, path = (strengths, tuner.path) if parameter else (fixed.ridge * strengths, None)
+    return add_scores_under_noise(source, settings, fits, fixed.noise, ridges, path), notes

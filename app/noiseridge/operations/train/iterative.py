@@ -4,6 +4,7 @@ Each target is tuned and fitted separately, by warm-started refits of its folds.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -88,16 +89,13 @@ def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[Targe
             "compares both by cross-validation."
         )
         notes.append(Note("one_vs_rest", message, options=("noise", "tune")))
-
-    def fit_target(index: int, regularization: Regularization) -> TargetFit:
-        return _fit_target(data, problem, index, regularization, original, scales)
-
+    fit_target = partial(_fit_target, data, problem, original, scales)
     target_indices = range(problem.targets.shape[1])
     if not is_cross_validated:
         fits = list(map_in_parallel(lambda index: fit_target(index, fixed), target_indices))
         return fits, notes + _build_regularization_notes(source, original, [fixed])
 
-    cv, parameter = settings.cv or Cv(), _include_zero_level(settings, problem)
+    cv, parameter = settings.cv or Cv(), resolve_parameter(settings, problem.scaled)
     plan = _create_plan(source, cv, data, problem)
     is_scored, outlier_notes = None, list[Note]()
     if parameter and settings.levels is None:
@@ -155,10 +153,10 @@ def _load_data(source: Source, dataset: Dataset, settings: TrainSettings) -> Glm
 def _fit_target(
     data: GlmData,
     problem: GlmProblem,
-    target_index: int,
-    regularization: Regularization,
     original: GlmProblem,
     scales: Vector | None,
+    target_index: int,
+    regularization: Regularization,
 ) -> TargetFit:
     """Return one target's fit to all rows. `problem` is `original` divided by any `scales`."""
     problem, is_classifier = problem.select_target(target_index), data.class_count > 0
@@ -182,7 +180,7 @@ def _fit_target(
     divisors = 1.0 if scales is None else scales
     # Only under squared error is the noise equivalent to a fixed penalty.
     noise = regularization.noise if problem.family.is_quadratic else None
-    penalty = Regularization(1.0, noise, 0.0).compute_penalty(original.scaled)
+    penalty = Regularization(noise).compute_penalty(original.scaled)
     return TargetFit(
         model=replace(model, coefficients=model.coefficients / divisors),
         scaled=original.scaled,
@@ -194,14 +192,6 @@ def _fit_target(
         labels=data.labels,
         fitted_labels=data.classes.fitted_labels if data.classes else None,
     )
-
-
-def _include_zero_level(settings: TrainSettings, problem: GlmProblem) -> TuningParameter | None:
-    """Return what is tuned. If a noise is tuned with the ridge, its levels always include 0."""
-    parameter, levels = resolve_parameter(settings, problem.scaled), settings.levels
-    if parameter and parameter.noise_kind and levels and 0 not in levels and not settings.penalty:
-        return replace(parameter, requested_levels=np.array([*levels, 0.0]))
-    return parameter
 
 
 def _create_plan(source: Source, cv: Cv, data: GlmData, problem: GlmProblem) -> FoldPlan:
@@ -253,11 +243,9 @@ def _search_shared_grid(
     kind, requested = parameter.noise_kind, parameter.requested_strengths
 
     def search_target(tuner: GlmTuner, strengths: list[float] | None) -> list[Candidate]:
-        if kind is None:
-            return tuner.search_ridge(fixed.noise, fixed.ridge, strengths)
-        if is_ridge_free:
+        if kind and is_ridge_free:
             return tuner.search_noise_and_ridge(kind, strengths, is_default_grid=requested is None)
-        return tuner.search_noise(kind, fixed.ridge, strengths)
+        return tuner.search_levels(kind, fixed, strengths)
 
     shared_grid = requested
     if shared_grid is None:

@@ -97,7 +97,7 @@ def build_train_response(
             )
             for name, fit in zip(target_names, fits, strict=True)
         ],
-        holdout_accuracy=first.holdout.accuracy if first.holdout else None,
+        holdout_accuracy=first.holdout.accuracy if first.holdout and first.labels else None,
         out_of_fold=out_of_fold,
         observed=observed,
     )

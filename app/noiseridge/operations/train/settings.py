@@ -91,12 +91,16 @@ def resolve_settings(source: Source, options: TrainOptions) -> tuple[Source, Tra
 
 def resolve_parameter(settings: TrainSettings, scaled: ScaledFeatures) -> TuningParameter | None:
     """Return what is tuned for the `scaled` features, or None if nothing is."""
-    tune = settings.tune
+    tune, levels = settings.tune, settings.levels
     # Dropout would penalize a rare level as little as standardizing its indicator does.
     has_indicators = scaled.scaling != "none" and (scaled.active & ~scaled.is_centered).any()
     if settings.is_automatic and has_indicators:
         tune = "ridge"
-    return TuningParameter.from_options(tune, settings.levels) if tune else None
+    # An iterative fit tunes a noise together with the ridge, so no noise is a candidate too.
+    is_tuned_with_ridge = tune != "ridge" and not (settings.penalty or isinstance(scaled, Design))
+    if is_tuned_with_ridge and levels and 0 not in levels:
+        levels = [*levels, 0.0]
+    return TuningParameter.from_options(tune, levels) if tune else None
 
 
 def get_empirical_step(noise: Noise) -> EmpiricalNoise | None:
@@ -153,7 +157,7 @@ def resolve_regularization(
         ridge = settings.penalty.compute_lambda(scaled.row_count, "/penalty")
     elif settings.has_default_alpha:
         ridge, notes = _compute_default_lambda(source, settings, scaled, rows)
-    return Regularization(1.0, noise if is_effective else None, ridge), notes
+    return Regularization(noise if is_effective else None, ridge), notes
 
 
 def _compute_default_lambda(

@@ -8,8 +8,8 @@ from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.noise import Noise
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Vector
-from noiseridge.core.training import MeanScore
-from noiseridge.core.validation.under_noise import compute_noise_errors, compute_sample_optimism
+from noiseridge.core.training import MeanScore, Regularization
+from noiseridge.core.validation.under_noise import compute_sample_optimism
 from noiseridge.operations.schemas.per_feature import align_samples
 from noiseridge.operations.train.response import TargetFit
 from noiseridge.operations.train.settings import TrainSettings, get_empirical_step
@@ -31,12 +31,14 @@ def add_scores_under_noise(
 
     Each target has its entry of `strengths` on `path`, or as its total lambda if there is no path.
     """
-    if not (settings.noise and settings.family == "gaussian"):
+    if not (settings.noise and settings.family == "gaussian" and fits[0].cross_validation):
         return fits
-    scaled, errors = fits[0].scaled, np.zeros(len(fits))
-    if noise:
-        coefficients = np.concatenate([fit.model.coefficients for fit in fits])
-        errors = compute_noise_errors(noise, scaled, coefficients.T)
+    scaled, coefficients = fits[0].scaled, np.vstack([fit.model.coefficients for fit in fits]).T
+    penalty, scaled_coefficients = (
+        Regularization(noise).compute_penalty(scaled),
+        coefficients * scaled.scales[:, None],
+    )
+    errors = np.vecdot(scaled_coefficients, penalty.apply_to(scaled_coefficients), axis=0)
     if noise and (step := get_empirical_step(settings.noise)):
         feature_count = scaled.feature_count
         factor_size = min(scaled.row_count, feature_count) * feature_count
@@ -45,13 +47,11 @@ def add_scores_under_noise(
         if path is None:
             design = source.build_design(settings.scaling, settings.intercept)
             ridge = PenaltyMatrix.from_ridge(1, feature_count)
-            path = RegularizationPath.from_design(design, ridge, noise.compute_penalty(design))
+            path = RegularizationPath.from_design(design, ridge, penalty)
         samples = align_samples(step.samples, step.feature_names, source.columns, "/noise")
-        errors = np.maximum(
-            errors + compute_sample_optimism(path, strengths, step.scale * samples), 0
-        )
+        errors += compute_sample_optimism(path, strengths, step.scale * samples)
     return [
-        replace(fit, under_noise=MeanScore(fit.cross_validation.deviance + error))
+        replace(fit, under_noise=MeanScore(fit.cross_validation.deviance + max(error, 0)))
         if fit.cross_validation
         else fit
         for fit, error in zip(fits, errors, strict=True)
