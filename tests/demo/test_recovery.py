@@ -1,5 +1,6 @@
 """Tests that every error in the demo leaves a control that fixes it."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.demo.actions import (
@@ -9,6 +10,7 @@ from tests.demo.actions import (
     click_button,
     get_role_menu,
     open_training,
+    read_table,
     save_download,
     score_new_rows,
     wait_for_summary,
@@ -83,3 +85,81 @@ def test_try_again_repeats_failed_download(page):
     path = save_download(page, lambda: click_button(page, "Try again"))
     assert path.read_text().splitlines()[0] == "y"
     expect(page.locator(".error")).to_have_count(0)
+
+
+def test_one_button_applies_all_suggested_options(page):
+    lines = [f"person {row},{row % 5 or ''},{row * 7 % 11},{row * 3 % 13}.5" for row in range(20)]
+    choose_file(page, "\n".join(["name,a,b,y", *lines]))
+    button = page.locator(".error button.primary")
+    expect(button).to_contain_text("Exclude “name”; ")
+    button.click()
+    wait_for_summary(page, "Predicting y from")
+    expect(get_role_menu(page, "name")).to_have_value("unused")
+    assert page.input_value("#missing") != "error"
+
+
+def test_text_encoding_is_set_for_each_file(page):
+    content = COMMA_CSV.replace("a;y", "площадь;цена")
+    page.click("#tab-train")
+    choose_file(page, content.encode("cp1251"))
+    click_button(page, "Go to Text encoding")
+    page.select_option("#encoding", "cp1251")
+    wait_for_summary(page, "Predicting цена")
+    score_new_rows(page, content, "Scored 6 of 6", "utf8.csv")
+    score_new_rows(page, content.encode("cp1251"), "not scored", "cp1251.csv")
+    page.click("#prediction-toolbar summary")
+    page.select_option("#new-encoding", "cp1251")
+    expect(page.locator("#prediction-summary")).to_contain_text("Scored 6 of 6 rows of cp1251")
+
+
+def test_weight_kind_is_offered_with_weights(page):
+    open_training(page, SHOPS_CSV)
+    expect(page.locator("#weight-kind")).to_be_hidden()
+    get_role_menu(page, "staff").select_option("weights")
+    for weight_kind, method in [("counts", "fold cross"), ("relative", "leave-one-out")]:
+        page.select_option("#weight-kind", weight_kind)
+        wait_for_summary(page, method)
+
+
+@pytest.mark.parametrize(
+    "first_sheet",
+    [[[1, 5, 2], [4, 2, 7], [2, 8, 1]], [["b", "b", "c"], [1, 2, 3], [4, 5, 7]]],
+    ids=["no_header", "duplicate_name"],
+)
+def test_header_error_on_first_sheet_keeps_sheet_menu(page, first_sheet):
+    workbook = write_to_bytes(make_workbook(raw=first_sheet, shops=SHOP_ROWS).save)
+    page.click("#tab-train")
+    choose_file(page, workbook, "shops.xlsx")
+    click_button(page, "Go to Sheet")
+    expect(page.locator("#sheet")).to_have_value("raw")
+    page.select_option("#sheet", "shops")
+    wait_for_summary(page, "Predicting sales from 8 rows")
+
+    score_new_rows(page, workbook, "Scored 8 of 8 rows of new.xlsx, from “shops”", "new.xlsx")
+    page.select_option("#new-sheet", "raw")
+    expect(page.locator("#prediction-summary")).to_contain_text("not scored")
+    expect(page.locator("#new-sheet option")).to_have_text(["raw", "shops"])
+
+
+def test_unnamed_index_is_offered_as_id_column(page):
+    open_training(page, COMMA_CSV)
+    score_new_rows(page, '"","a"\n"Mazda RX4",2\n"Valiant",3\n', "Scored 2 of 2")
+    page.select_option("#passthrough", label="(row names)")
+    expect(page.locator("#preview")).to_contain_text("Valiant")
+    assert read_table(page, "#preview")[1][:2] == ["1", "Mazda RX4"]
+    saved = save_download(page, page.locator("#save-predictions").click).read_text()
+    assert "Mazda RX4" in saved.splitlines()[1]
+
+
+def test_file_with_only_a_header_is_said_to_have_no_rows(page):
+    choose_file(page, "a,b,y\n")
+    expect(page.locator(".error")).to_contain_text("no rows")
+
+
+def test_title_row_as_wide_as_table_leads_to_header_row(page):
+    choose_file(page, "Report,of,the,shops,in,town\n" + SHOPS_CSV)
+    wait_for_summary(page, "")
+    expect(page.locator("#data-messages")).to_contain_text("Header row")
+    page.fill("#header-row", "2")
+    page.press("#header-row", "Enter")
+    wait_for_summary(page, "Predicting sales from 8 rows")

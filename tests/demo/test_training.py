@@ -13,6 +13,7 @@ from tests.demo.actions import (
     click_button,
     get_role_menu,
     make_iris_csv,
+    open_link,
     open_training,
     read_chart_csv,
     read_table,
@@ -149,3 +150,26 @@ def test_empirical_noise_transfers_to_second_instrument_and_ridge_does_not(page)
         wait_for_summary(page, text)
     choose_file(page, COMMA_CSV)
     wait_for_summary(page, "Dropout at rate 0.3")
+
+
+def test_prediction_intervals_match_api_and_are_downloaded(page, server):
+    content = (EXAMPLES / "wine.csv").read_text()
+    open_link(page, "example=wine&view=train", "The model is")
+    score_new_rows(page, content, "Scored 178 of 178")
+    page.select_option("#interval", "0.9")
+    expect(page.locator("#preview th")).to_contain_text(["Predicted alcohol", "Lower", "Upper"])
+    expected = server.post_file("predict", content, model=download_model(page), interval=0.9)
+    bounds = np.hstack([expected["lower"], expected["upper"]])
+    displayed = [float(value) for value in read_table(page, "#preview")[1][-2:]]
+    assert displayed == pytest.approx(bounds[0], rel=1e-5)
+    saved = pd.read_csv(save_download(page, page.locator("#save-predictions").click))
+    assert_close(saved[["lower", "upper"]], bounds)
+
+
+def test_interval_that_needs_more_rows_leads_to_its_menu(page):
+    open_training(page, COMMA_CSV)
+    score_new_rows(page, COMMA_CSV, "Scored 6 of 6")
+    page.select_option("#interval", "0.95")
+    click_button(page, "Go to Interval")
+    page.select_option("#interval", "0.5")
+    expect(page.locator("#preview th")).to_contain_text(["Lower", "Upper"])

@@ -25,6 +25,7 @@ export function renderColumnControls(settings, table) {
   const features = settings?.numericFeatures ?? [];
   fillMenu(getElement("feature"), features.map(toEntry), settings?.feature?.name);
   getElement("held-out-row").hidden = !columns.some(({ role }) => role === "holdout");
+  getElement("weight-kind-row").hidden = !columns.some(({ role }) => role === "weights");
   getElement("held-out").placeholder = settings?.heldOut ?? "";
   getElement("header-row").placeholder = table?.header_row ?? "";
   renderTargetDescription(table?.target);

@@ -25,21 +25,31 @@ export async function loadFile({ example, file: fileName, fileId }, signal) {
 
 /**
  * Returns the response of `columns` for `file`, with `notes` added. If `options.sheet` no longer
- * exists, the default sheet is read. If it cannot be read, the Problem lists the `sheets`.
+ * exists, the default sheet is read. If a sheet cannot be read, the Problem has a `workbook`,
+ * which holds that `sheet` and all `sheets`.
  */
 export async function loadTable(file, options, transfer) {
   const requestColumns = (changes) =>
     requestWithCache("columns", file, { ...options, ...changes }, transfer);
   try {
-    return { notes: [], ...(await requestColumns()) };
+    const table = await requestColumns();
+    // For a default sheet with an invalid header, the service lists the sheets and no columns.
+    if (!table.columns.length && table.sheet && !options.sheet)
+      return loadTable(file, { ...options, sheet: table.sheet }, transfer);
+    return { notes: [], ...table };
   } catch (error) {
     if (!options.sheet) throw error;
     transfer.signal.throwIfAborted();
-    const table = await requestColumns({ sheet: undefined, header_row: undefined });
-    if (table.sheets.includes(options.sheet)) throw Object.assign(error, { sheets: table.sheets });
+    const { sheets } = await requestColumns({
+      sheet: undefined,
+      header_row: undefined,
+      target: undefined,
+    });
+    if (sheets.includes(options.sheet))
+      throw Object.assign(error, { workbook: { sheets, sheet: options.sheet } });
     const message = `The file has no sheet “${options.sheet}”, so its default table was read.`;
     const notes = [{ code: "unknown_sheet", message }];
-    return { ...(await requestColumns({ sheet: undefined })), notes };
+    return { ...(await loadTable(file, { ...options, sheet: undefined }, transfer)), notes };
   }
 }
 

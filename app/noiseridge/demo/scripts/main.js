@@ -88,7 +88,7 @@ async function refreshView(view) {
   } catch (error) {
     if (activeRefresh !== refresh) return;
     if (!(error instanceof Problem)) reportError(error);
-    if (error.sheets) renderSheetMenu("sheet", { sheets: error.sheets, sheet: state.sheet });
+    if (error.workbook) renderSheetMenu("sheet", error.workbook);
     clearResult(["There is no result yet: see the message marked in orange."]);
     showMessages([error]);
   }

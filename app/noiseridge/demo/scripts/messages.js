@@ -18,6 +18,8 @@ const MISSING_VALUE_ACTIONS = {
   mean: "fill missing values with means",
 };
 
+const DATA_OPTIONS = ["exclude", "missing", "sheet", "text_encoding", "weight_kind"];
+
 // Each region is an element with the id "<region>-messages".
 const CODES_BY_REGION = {
   scaling: ["uncentred_noise", "not_centred"],
@@ -57,11 +59,13 @@ const TRAINING_CONTROLS = new Map([
   ["features", { label: "Columns", id: "roles" }],
   ["groups", { label: "Groups", id: "roles" }],
   ["weights", { label: "Weights", id: "roles" }],
+  ["weight_kind", { label: "Kind of weights", id: "weight-kind" }],
   ["target", { label: "Target", id: "target" }],
   ["missing", { label: "Missing values", id: "missing" }],
   ["missing_values", { label: "Also missing", id: "missing-markers" }],
   ["not_missing", { label: "Not missing", id: "not-missing" }],
   ["decimal", { label: "Decimal separator", id: "decimal", key: "decimal" }],
+  ["text_encoding", { label: "Text encoding", id: "encoding" }],
   ["sheet", { label: "Sheet", id: "sheet" }],
   ["header_row", { label: "Header row", id: "header-row", key: "headerRow" }],
   ["scaling", { label: "Scaling", id: "scaling" }],
@@ -76,8 +80,10 @@ const NEW_ROWS_CONTROLS = new Map([
   ["missing_values", { label: "Also missing", id: "new-missing-markers" }],
   ["not_missing", { label: "Not missing", id: "new-not-missing" }],
   ["decimal", { label: "Decimal separator", id: "new-decimal", key: "newDecimal" }],
+  ["text_encoding", { label: "Text encoding", id: "new-encoding" }],
   ["sheet", { label: "Sheet", id: "new-sheet" }],
   ["header_row", { label: "Header row", id: "new-header-row", key: "newHeaderRow" }],
+  ["interval", { label: "Interval", id: "interval" }],
   ["passthrough", { label: "ID column", id: "passthrough" }],
 ]);
 
@@ -95,6 +101,7 @@ const LABELS_BY_POINTER = new Map([
 function chooseRegion({ code, options = [], location = {} }) {
   if (location.column || location.line || location.pointer === "/header_row") return "data";
   if (/^\/(noise|penalty)/.test(location.pointer)) return "level";
+  if (options.some((option) => DATA_OPTIONS.includes(option))) return "data";
   if (options.includes("simulation.copies")) return "copies";
   return (
     Object.keys(CODES_BY_REGION).find((region) => CODES_BY_REGION[region].includes(code)) ?? "view"
@@ -206,11 +213,11 @@ function createFixButtons(entry, controls) {
     return [createButton("Choose the file", () => getElement(controls.get("file").id).click())];
   if (code === "empty_holdout")
     return [createButton("Go to Held out if", () => focusControl("held-out"))];
-  const buttons = options.flatMap((option) => createOptionButtons(option, entry, controls));
+  // If one sheet of a workbook cannot be read, another may hold the table.
+  const allOptions = entry.workbook?.sheets.length > 1 ? [...options, "sheet"] : options;
+  const buttons = allOptions.flatMap((option) => createOptionButtons(option, entry, controls));
   if (suggestion && controls === TRAINING_CONTROLS) {
-    const button = createSuggestionButton(suggestion);
-    button.className = "primary";
-    buttons.unshift(button);
+    buttons.unshift(Object.assign(createSuggestionButton(suggestion), { className: "primary" }));
   }
   const labels = buttons.map((button) => button.textContent);
   return buttons.filter((button, index) => labels.indexOf(button.textContent) === index);

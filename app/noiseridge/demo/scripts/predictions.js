@@ -13,11 +13,15 @@ import { getNewFileChanges, state, updateState } from "./state.js";
 
 const PREVIEW_ROW_COUNT = 8;
 const PREVIEW_FIT_COUNT = 10;
+// The label of an unnamed index column. Its name in the API is empty, as is the value of "None".
+const INDEX_LABEL = "(row names)";
 
 let activeController = null;
 let displayedFileId;
 
 const saveButton = getElement("save-predictions");
+
+const hasIntervals = ({ family }) => family === "gaussian";
 
 /** Stops scoring and disables the download, because the displayed model may be out of date. */
 export function suspendPredictions() {
@@ -34,9 +38,10 @@ export async function refreshPredictions(model) {
     showOutcome("", []);
     return;
   }
+  getElement("interval-row").hidden = !hasIntervals(model);
   activeController = new AbortController();
   const { signal } = activeController;
-  const { newFile, newFileId, newSheet } = state;
+  const { newFile, newFileId } = state;
   if (newFileId !== displayedFileId) renderFileMenus({ columns: [] });
   displayedFileId = newFileId;
   getElement("prediction").ariaBusy = "true";
@@ -46,7 +51,7 @@ export async function refreshPredictions(model) {
   } catch (error) {
     if (signal.aborted) return;
     if (!(error instanceof Problem)) reportError(error);
-    if (error.sheets) renderSheetMenu("new-sheet", { sheets: error.sheets, sheet: newSheet });
+    if (error.workbook) renderSheetMenu("new-sheet", error.workbook);
     showOutcome(`${newFile} was not scored.`, [error]);
   }
 }
@@ -54,22 +59,25 @@ export async function refreshPredictions(model) {
 async function scoreNewRows(model, snapshot, transfer) {
   const file = await loadFile({ file: snapshot.newFile, fileId: snapshot.newFileId });
   const fileOptions = buildFileOptions({
+    encoding: snapshot.newEncoding,
     decimal: snapshot.newDecimal,
     sheet: snapshot.newSheet,
     headerRow: snapshot.newHeaderRow,
     markers: snapshot.newMarkers,
     realLevels: snapshot.newRealLevels,
   });
-  const table = await loadTable(file, fileOptions, transfer);
+  const features = model.columns ?? model.feature_names;
+  const table = await loadTable(file, { ...fileOptions, features }, transfer);
   transfer.signal.throwIfAborted();
-  const idName = table.columns.find(({ name }) => name === snapshot.passthrough)?.name;
-  renderFileMenus(table, idName);
+  const idName = listIdColumns(table).get(snapshot.passthrough);
+  renderFileMenus(table);
 
   const options = {
     ...fileOptions,
     sheet: table.sheet ?? undefined,
-    passthrough: idName && [idName],
+    passthrough: idName === undefined ? undefined : [idName],
     missing: "drop",
+    interval: (hasIntervals(model) && Number(snapshot.interval)) || undefined,
     model,
   };
   const response = await requestWithCache("predict", file, options, transfer);
@@ -79,10 +87,21 @@ async function scoreNewRows(model, snapshot, transfer) {
   saveButton.onclick = () => savePredictions(file, options, notes);
 }
 
-function renderFileMenus(table, idName) {
+/** Returns a map from the label of each column of `table` to its name in `passthrough`. */
+function listIdColumns({ columns, has_unnamed_index: hasIndex }) {
+  const entries = columns.map(({ name }) => [name, name]);
+  return new Map(hasIndex ? [[INDEX_LABEL, ""], ...entries] : entries);
+}
+
+function renderFileMenus(table) {
   renderSheetMenu("new-sheet", table);
-  const entries = [["", "None"], ...table.columns.map(({ name }) => [name, name])];
-  fillMenu(getElement("passthrough"), entries, idName);
+  const labels = [...listIdColumns(table).keys()];
+  const entries = [["", "None"], ...labels.map((label) => [label, label])];
+  fillMenu(
+    getElement("passthrough"),
+    entries,
+    labels.includes(state.passthrough) ? state.passthrough : "",
+  );
   getElement("new-header-row").placeholder = table.header_row ?? "";
 }
 
@@ -95,27 +114,26 @@ function describeOutcome({ predictions }, file, { sheets, sheet }) {
   return `Scored ${counts} of ${file.name}${source}.${limit}`;
 }
 
-/** Returns a table of the first rows: their IDs, their predicted classes and their predictions. */
-function createPreview({ names, predictions, labels, passthrough }, { family }) {
-  const textColumns = Object.entries(passthrough ?? {});
-  if (labels) textColumns.push(["Predicted class", labels]);
-  const fitNames = names.slice(0, PREVIEW_FIT_COUNT);
+/** Returns a table of the first rows: their IDs, predicted classes, predictions and intervals. */
+function createPreview({ names, predictions, labels, passthrough, lower, upper }, { family }) {
   const formatValue = family === "binomial" ? formatProportion : (value) => formatNumber(value, 6);
-  const header = [
-    "Row",
-    ...textColumns.map(([name]) => name),
-    ...fitNames.map((name) => (labels ? `P(${name})` : `Predicted ${name}`)),
-  ];
+  const formatFit = (rows, fitIndex) =>
+    rows
+      .slice(0, PREVIEW_ROW_COUNT)
+      .map((values) => (values[fitIndex] === null ? "none" : formatValue(values[fitIndex])));
+  // Each column is [title, texts].
+  const columns = Object.entries(passthrough ?? {}).map(([name, texts]) => [
+    name || INDEX_LABEL,
+    texts,
+  ]);
+  if (labels) columns.push(["Predicted class", labels]);
+  for (const [fitIndex, name] of names.slice(0, PREVIEW_FIT_COUNT).entries())
+    columns.push([labels ? `P(${name})` : `Predicted ${name}`, formatFit(predictions, fitIndex)]);
+  if (lower) columns.push(["Lower", formatFit(lower, 0)], ["Upper", formatFit(upper, 0)]);
   const rows = predictions
     .slice(0, PREVIEW_ROW_COUNT)
-    .map((values, row) => [
-      String(row + 1),
-      ...textColumns.map(([, texts]) => texts[row] ?? ""),
-      ...values
-        .slice(0, PREVIEW_FIT_COUNT)
-        .map((value) => (value === null ? "none" : formatValue(value))),
-    ]);
-  return createTable(header, rows);
+    .map((_, row) => [String(row + 1), ...columns.map(([, texts]) => texts[row] ?? "")]);
+  return createTable(["Row", ...columns.map(([title]) => title)], rows);
 }
 
 /** Replaces the displayed outcome. The download is offered only with a `preview`. */
@@ -142,6 +160,8 @@ async function savePredictions(file, options, notes) {
 }
 
 export function bindPredictionControls() {
+  const encodings = [...getElement("encoding").options].map(({ value, text }) => [value, text]);
+  fillMenu(getElement("new-encoding"), encodings);
   bindFileInput(getElement("prediction"), (file) =>
     updateState(getNewFileChanges(file.name, registerFile(file))),
   );

@@ -40,7 +40,9 @@ function chooseDefaultTarget(columns) {
     candidates.find(({ name }) => TARGET_NAME_PATTERN.test(name)) ??
     candidates.findLast(({ kind }) => kind === "number") ??
     candidates.at(-1) ??
-    usableColumns.at(-1)
+    usableColumns.at(-1) ??
+    // The service then says why no column is usable, such as that the file has no rows.
+    columns.at(-1)
   );
 }
 
@@ -78,8 +80,9 @@ export function listColumnNotes(state, { columns, target }) {
 }
 
 /** Returns the request options that determine how the file is parsed. */
-export function buildFileOptions({ decimal, sheet, headerRow, markers, realLevels }) {
+export function buildFileOptions({ encoding, decimal, sheet, headerRow, markers, realLevels }) {
   return {
+    text_encoding: encoding || undefined,
     decimal: decimal || undefined,
     sheet: sheet || undefined,
     header_row: headerRow ? Number(headerRow) : undefined,
@@ -117,13 +120,15 @@ export function buildSettings(state, table, fileSize, noiseSamples) {
     family === "binomial" && target && getPresentValues(target).every(Number.isInteger);
   const getNames = (role) =>
     columns.filter((column) => column.role === role).map(({ name }) => name);
+  const [weights] = getNames("weights");
   const holdoutColumn = columns.find(({ role }) => role === "holdout");
   const heldOut = state.heldOut || (holdoutColumn?.kind === "text" ? "test" : "1");
   const options = {
     target: target?.name,
     exclude: omitIfEmpty(getNames("unused")),
     categorical: omitIfEmpty(getNames("category")),
-    weights: getNames("weights")[0],
+    weights,
+    weight_kind: (weights && state.weightKind) || undefined,
     groups: getNames("groups")[0],
     holdout: holdoutColumn && { column: holdoutColumn.name, value: heldOut },
     missing: state.missing === "error" ? undefined : state.missing,

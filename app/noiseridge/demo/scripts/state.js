@@ -8,6 +8,7 @@ import { EXAMPLES } from "./examples.js";
 const NEW_ROWS_DEFAULTS = {
   newFile: "",
   newFileId: "",
+  newEncoding: "",
   newDecimal: "",
   newSheet: "",
   newHeaderRow: "",
@@ -29,6 +30,8 @@ const DATASET_DEFAULTS = {
   missing: "error",
   markers: "", // The `missing_values` option, as a delimited list.
   realLevels: "", // The `not_missing` option, as a delimited list.
+  weightKind: "",
+  encoding: "",
   decimal: "",
   sheet: "",
   headerRow: "",
@@ -40,6 +43,7 @@ const DATASET_DEFAULTS = {
   regularization: "",
   method: "",
   rule: "best",
+  interval: "", // The coverage of prediction intervals.
 };
 const DEFAULT_LEVELS = { rate: "0.3", sigma: "0.5", scale: "1" };
 const DEFAULTS = {
