@@ -163,3 +163,10 @@ def test_default_scaling_of_training_leaves_indicators_unscaled(page):
     click_button(page, "Predict with this model")
     wait_for_summary(page, "The model is")
     expect(page.locator("#curl")).to_contain_text('"scaling":"standardize"')
+
+
+def test_linear_model_that_needs_no_noise_says_so(page):
+    rows = [(row * 7 % 11, row * 3 % 13) for row in range(20)]
+    choose_file(page, "a,b,y\n" + "".join(f"{a},{b},{a + 2 * b + 0.5}\n" for a, b in rows))
+    page.click("#tab-level")
+    wait_for_summary(page, "Dropout noise does not help here. At the lowest level")

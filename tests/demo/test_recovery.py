@@ -88,8 +88,8 @@ def test_try_again_repeats_failed_download(page):
 
 
 def test_one_button_applies_all_suggested_options(page):
-    lines = [f"person {row},{row % 5 or ''},{row * 7 % 11},{row * 3 % 13}.5" for row in range(20)]
-    choose_file(page, "\n".join(["name,a,b,y", *lines]))
+    lines = [f"person {row},{row % 5 or ''},2026-01-31,{row * 3 % 13}.5" for row in range(20)]
+    choose_file(page, "\n".join(["name,a,day,y", *lines]))
     button = page.locator(".error button.primary")
     expect(button).to_contain_text("Exclude “name”; ")
     button.click()
@@ -158,8 +158,6 @@ def test_file_with_only_a_header_is_said_to_have_no_rows(page):
 
 def test_title_row_as_wide_as_table_leads_to_header_row(page):
     choose_file(page, "Report,of,the,shops,in,town\n" + SHOPS_CSV)
-    wait_for_summary(page, "")
-    expect(page.locator("#data-messages")).to_contain_text("Header row")
-    page.fill("#header-row", "2")
-    page.press("#header-row", "Enter")
+    expect(page.locator(".error button")).to_have_text(["It is the header"])
+    click_button(page, "It is the header")
     wait_for_summary(page, "Predicting sales from 8 rows")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from sklearn.metrics import roc_auc_score
 
 from tests.demo.actions import (
     COMMA_CSV,
@@ -141,6 +142,9 @@ def test_empirical_noise_transfers_to_second_instrument_and_ridge_does_not(page)
     assert rmse["This model, held out"] == pytest.approx(expected, rel=5e-3)
     assert expected < 1.5 * rmse["Plain ridge, cross-validated"]
     assert expected < rmse["Plain ridge, held out"] / 4
+    rmse_under_noise = rmse["This model, cross-validated under the noise"]
+    assert rmse["This model, cross-validated"] < rmse_under_noise < 2 * expected
+    expect(page.locator("#summary")).to_contain_text(f"expect an RMSE of {rmse_under_noise}")
     for view, text in [
         ("equivalence", "a penalty matrix"),
         ("level", "Empirical noise at scale 1 and ridge"),
@@ -173,3 +177,34 @@ def test_interval_that_needs_more_rows_leads_to_its_menu(page):
     click_button(page, "Go to Interval")
     page.select_option("#interval", "0.5")
     expect(page.locator("#preview th")).to_contain_text(["Lower", "Upper"])
+
+
+def test_roc_curve_and_auc_match_scikit_learn(page, server):
+    open_link(page, "example=tumours&view=train", "The model is logistic")
+    content = (EXAMPLES / "tumours.csv").read_text()
+    response = server.post_file("train", content, target="diagnosis", include_out_of_fold=True)
+    is_malignant = pd.read_csv(EXAMPLES / "tumours.csv").diagnosis == "malignant"
+    expected = roc_auc_score(is_malignant, np.ravel(response["out_of_fold"]))
+    header, scores, _ = read_table(page, "#report")
+    assert float(scores[header.index("AUC")]) == pytest.approx(expected, abs=1e-3)
+    x, y = np.array([row[1:] for row in read_chart_csv(page) if row[0] == "ROC curve"], float).T
+    assert np.trapezoid(y, x) == pytest.approx(expected, abs=1e-9)
+    score_new_rows(page, content, "Scored 569")
+    expect(page.locator("#interval")).to_be_hidden()
+
+
+def test_out_of_fold_chart_has_training_rows_and_cross_validated_error(page):
+    open_link(page, "example=instruments&view=train", "for plain ridge")
+    points = [row[1:] for row in read_chart_csv(page) if row[0] == "Rows"]
+    observed, predicted = np.array(points, float).T
+    rows = pd.read_csv(EXAMPLES / "instruments.csv").query("instrument == 'A'")
+    assert_close(observed, rows.concentration)
+    rmse = float(dict(read_table(page, "#report"))["This model, cross-validated"])
+    assert np.sqrt(np.mean((observed - predicted) ** 2)) == pytest.approx(rmse, rel=5e-3)
+
+
+def test_too_few_rows_to_cross_validate_still_give_a_model(page):
+    open_training(page, "a,y\n1.5,2.5\n2.5,4.25\n")
+    expect(page.locator("figure")).to_have_count(1)
+    score_new_rows(page, "a,id\n2,x\n", "Scored 1 of 1")
+    expect(page.locator("#interval")).to_be_hidden()

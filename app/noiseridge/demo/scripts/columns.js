@@ -97,6 +97,9 @@ function applyRole(assignment, name, role) {
   return name === assignment.target ? assignment : { target: name, roles, family: "", ridge: "" };
 }
 
+export const getDisplayedRole = (name) =>
+  displayedColumns.find((column) => column.name === name)?.role;
+
 /** Returns the state changes that apply `rolesByName`, a list of [column name, role]. */
 export const getRoleChanges = (rolesByName) =>
   rolesByName.reduce((assignment, entry) => applyRole(assignment, ...entry), getAssignment());

@@ -11,7 +11,12 @@ export const FAMILY_NAMES = { gaussian: "linear", binomial: "logistic", poisson:
 /** Returns `value` rounded to `digitCount` significant digits, or "unknown" if it is null. */
 export function formatNumber(value, digitCount = 3) {
   if (value && Math.abs(value) < 1e-4) return value.toExponential(digitCount - 1);
-  return value?.toLocaleString("en", { maximumSignificantDigits: digitCount }) ?? "unknown";
+  return (
+    value?.toLocaleString("en", {
+      maximumSignificantDigits: digitCount,
+      signDisplay: "negative",
+    }) ?? "unknown"
+  );
 }
 
 export const formatCount = (count) => count.toLocaleString("en");

@@ -4,12 +4,18 @@
 // `options`, `suggested_options`, `columns` and `location`, never on the wording of its `message`.
 // It may have `retry`, a function that repeats the failed action.
 
-import { getRoleChanges } from "./columns.js";
+import { getDisplayedRole, getRoleChanges } from "./columns.js";
 import { createButton, createElement, getElement } from "./dom.js";
 import { capitalize, formatNames, formatNumber } from "./format.js";
 import { updateState } from "./state.js";
 
 const RETRYABLE_CODES = ["no_response", "busy", "stalled"];
+
+// The service's text for these codes advises a request that the page cannot send.
+const MESSAGES_BY_CODE = {
+  one_vs_rest:
+    "Under a fixed noise, each class is fitted against the others, which usually has a higher log loss than softmax. “Best level” compares both.",
+};
 
 const ROLES_BY_OPTION = { exclude: "unused", categorical: "category" };
 const MISSING_VALUE_ACTIONS = {
@@ -132,8 +138,8 @@ function translateOption(text, option, { id, label }, columns) {
 }
 
 /** Returns `message` with the page's labels in place of the API's options, values and pointer. */
-function formatMessage({ message, columns = [], location: { pointer } = {} }, controls) {
-  let text = message;
+function formatMessage({ code, message, columns = [], location: { pointer } = {} }, controls) {
+  let text = MESSAGES_BY_CODE[code] ?? message;
   if (LABELS_BY_POINTER.has(pointer))
     text = text.replace(pointer, `“${LABELS_BY_POINTER.get(pointer)}”`);
   for (const option of controls.keys()) {
@@ -153,15 +159,19 @@ const createStateButton = (label, changes) => createButton(label, () => updateSt
 
 /** Returns one button that applies all of the request options in `suggestion`, and names them. */
 function createSuggestionButton(suggestion) {
-  const { exclude, categorical, missing, penalty } = suggestion;
+  const { missing, penalty } = suggestion;
+  // A suggested list also has the columns that the request already listed.
+  const listChangedColumns = (option) =>
+    (suggestion[option] ?? []).filter((name) => getDisplayedRole(name) !== ROLES_BY_OPTION[option]);
+  const [exclude, categorical] = ["exclude", "categorical"].map(listChangedColumns);
   const steps = [
-    exclude?.length && `exclude ${formatNames(exclude)}`,
-    categorical?.length && `make ${formatNames(categorical)} categorical`,
+    exclude.length && `exclude ${formatNames(exclude)}`,
+    categorical.length && `make ${formatNames(categorical)} categorical`,
     missing && MISSING_VALUE_ACTIONS[missing],
     penalty && `add ridge with λ = ${formatNumber(penalty.lambda)}`,
   ];
   const roles = Object.entries(ROLES_BY_OPTION).flatMap(([option, role]) =>
-    (suggestion[option] ?? []).map((name) => [name, role]),
+    listChangedColumns(option).map((name) => [name, role]),
   );
   const onclick = () =>
     updateState({
@@ -175,13 +185,14 @@ function createSuggestionButton(suggestion) {
 /**
  * Returns buttons that set `option` where its likely values are known, or else focus its control.
  */
-function createOptionButtons(option, { columns = [], location = {} }, controls) {
+function createOptionButtons(option, { code, columns = [], location = {} }, controls) {
   const control = findVisibleControl(option, controls);
   if (!control) return [];
   const column = location.column ?? (columns.length === 1 ? columns[0] : undefined);
   if (Object.hasOwn(ROLES_BY_OPTION, option) && column) {
-    if (column === getElement("target").value) return createOptionButtons("target", {}, controls);
-    return [createSuggestionButton({ [option]: [column] })];
+    if (getDisplayedRole(column) === "target") return createOptionButtons("target", {}, controls);
+    const hasRole = getDisplayedRole(column) === ROLES_BY_OPTION[option];
+    return hasRole ? [] : [createSuggestionButton({ [option]: [column] })];
   }
   if (option === "missing") {
     return ["drop", "fill"].map((missing) => createSuggestionButton({ missing }));
@@ -193,10 +204,11 @@ function createOptionButtons(option, { columns = [], location = {} }, controls) 
     ];
   }
   if (option === "header_row" && location.line) {
-    return [
-      createStateButton("It is data", { [control.key]: "0" }),
-      createStateButton("It is the header", { [control.key]: String(location.line) }),
-    ];
+    const headerButton = createStateButton("It is the header", {
+      [control.key]: String(location.line),
+    });
+    if (code !== "no_header") return [headerButton];
+    return [createStateButton("It is data", { [control.key]: "0" }), headerButton];
   }
   return [createButton(`Go to ${control.label}`, () => focusControl(control.id))];
 }

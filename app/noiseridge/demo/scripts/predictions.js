@@ -21,7 +21,7 @@ let displayedFileId;
 
 const saveButton = getElement("save-predictions");
 
-const hasIntervals = ({ family }) => family === "gaussian";
+const hasIntervals = (model) => Boolean(model.residual_quantiles);
 
 /** Stops scoring and disables the download, because the displayed model may be out of date. */
 export function suspendPredictions() {

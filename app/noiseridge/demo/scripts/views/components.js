@@ -4,20 +4,18 @@ import { createBold, getElement } from "../dom.js";
 import {
   capitalize,
   describeNoise,
-  formatCount,
   formatNumber,
   formatPercent,
   formatQuantity,
 } from "../format.js";
 import {
+  buildPredictionChart,
   checkLinearFamily,
   isLargeFile,
   listIndices,
   MAX_PER_ROW_FILE_MB,
   NOISE_CONTROLS,
 } from "./shared.js";
-
-const MAX_POINT_COUNT = 2000;
 
 function buildSpectrumChart(components) {
   const x = listIndices(components);
@@ -51,26 +49,12 @@ function buildSpectrumChart(components) {
 
 /** Returns a chart of the fit from the first `componentCount` components against the target. */
 function buildPartialFitChart({ baseline, contributions, fitted, residuals }, componentCount) {
-  const stride = Math.ceil(fitted.length / MAX_POINT_COUNT);
-  const rowIndices = listIndices(fitted).filter((row) => row % stride === 0);
-  const x = rowIndices.map((row) => fitted[row] + residuals[row]);
-  const y = rowIndices.map((row) =>
+  const getPoint = (row) => [
+    fitted[row] + residuals[row],
     contributions[row].slice(0, componentCount).reduce((sum, value) => sum + value, baseline),
-  );
-  const extent = [Math.min(...x), Math.max(...x)];
-  const subset =
-    stride > 1
-      ? `: 1 row in ${formatCount(stride)}, ${formatCount(x.length)} of ${formatCount(fitted.length)}`
-      : "";
-  return {
-    title: `Fitted values from ${formatQuantity(componentCount, "component")}${subset}`,
-    series: [
-      { name: "Rows", color: "ridge", mark: "dots", translucent: true, x, y },
-      { name: "Perfect fit", color: "neutral", mark: "line", dashed: true, x: extent, y: extent },
-    ],
-    x: { title: "Observed" },
-    y: { title: "Fitted" },
-  };
+  ];
+  const title = `Fitted values from ${formatQuantity(componentCount, "component")}`;
+  return buildPredictionChart(title, "Fitted", listIndices(fitted), getPoint);
 }
 
 export default {

@@ -72,7 +72,9 @@ function mergeMissingFitNotes({ notes, dataset }, fits, { penalty }) {
   const cause = missingFitNotes.some(({ code }) => code === "separable")
     ? `The outcomes are separable${columns.length ? ` by ${formatNames(columns)}` : ""}, so some coefficients diverge`
     : "The solver did not converge";
-  const message = `${cause}. There is no fit for ${formatNames(missingFits.map(({ name }) => name))}.`;
+  const fitNames = missingFits.map(({ name }) => name.toLowerCase());
+  const fitList = new Intl.ListFormat("en", { type: "disjunction" }).format(fitNames);
+  const message = `${cause}. There is no ${fitList} fit.`;
   // The lower bound is an alpha of 1, the default of `train`.
   const lambda = Math.max(1 / dataset.rows, RIDGE_GROWTH_FACTOR * (penalty?.lambda ?? 0));
   const needsRidge = missingFits.some(({ name }) => name !== "Unpenalized");

@@ -79,13 +79,16 @@ function describeSelectedLevel(training, settings) {
   const [{ cross_validation: score, baseline }] = metrics;
   const fixedNoise = isEmpirical(settings) ? settings.noise : undefined;
   const regularization = describeRegularization(training, settings.kind, fixedNoise);
-  const isNoiseless = !level && !fixedNoise;
+  const isLowest = level === levels[0];
   const comparison =
-    level === levels[0] || validation.errors[0] === null
+    isLowest || validation.errors[0] === null
       ? ""
       : `, against ${formatNumber(validation.errors[0])} at ${levelName} ${formatNumber(levels[0])}`;
+  // The default levels of a linear model approach 0, but do not include it.
+  const conclusion = `${capitalize(settings.kind)} noise does not help here. ${level ? "At the lowest level" : "Without it"}, `;
+  const isNoiseless = isLowest && !fixedNoise;
   return [
-    isNoiseless ? `${capitalize(settings.kind)} noise does not help here. Without it, ` : "",
+    isNoiseless ? conclusion : "",
     createBold(isNoiseless ? regularization : capitalize(regularization), "ridge"),
     settings.rule === "best"
       ? " predicts left-out rows best"

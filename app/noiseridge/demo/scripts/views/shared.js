@@ -1,10 +1,11 @@
 // The charts and checks that several views use.
 
 import { createButton } from "../dom.js";
-import { FAMILY_NAMES, formatNumber } from "../format.js";
+import { FAMILY_NAMES, formatCount, formatNumber } from "../format.js";
 import { updateState } from "../state.js";
 
 const MAX_BAR_COUNT = 16;
+const MAX_POINT_COUNT = 2000;
 
 // A view that fetches a number for every row does so only for files of up to this size.
 export const MAX_PER_ROW_FILE_MB = 20;
@@ -46,6 +47,27 @@ export function buildFeatureChart(title, featureNames, yAxis, seriesList) {
       x: listIndices(featureNames),
       mark: horizontal ? "bars" : (series.mark ?? "dots"),
     })),
+  };
+}
+
+/**
+ * Returns a scatter chart of predictions against the target. `getPoint(row)` returns [observed,
+ * predicted] for each of `rows`, which are thinned if there are many.
+ */
+export function buildPredictionChart(title, yTitle, rows, getPoint) {
+  const stride = Math.ceil(rows.length / MAX_POINT_COUNT);
+  const points = rows.filter((_, index) => index % stride === 0).map(getPoint);
+  const [x, y] = [0, 1].map((axis) => points.map((point) => point[axis]));
+  const extent = [Math.min(...x), Math.max(...x)];
+  const subset = `: 1 row in ${formatCount(stride)}, ${formatCount(x.length)} of ${formatCount(rows.length)}`;
+  return {
+    title: stride > 1 ? title + subset : title,
+    series: [
+      { name: "Rows", color: "ridge", mark: "dots", translucent: true, x, y },
+      { name: "Perfect fit", color: "neutral", mark: "line", dashed: true, x: extent, y: extent },
+    ],
+    x: { title: "Observed" },
+    y: { title: yTitle },
   };
 }
 

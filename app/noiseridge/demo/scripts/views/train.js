@@ -6,17 +6,20 @@ import {
   describeCrossValidation,
   describeModel,
   describeNoise,
-  formatCount,
   formatNumber,
   formatPercent,
+  formatProportion,
+  formatQuantity,
 } from "../format.js";
-import { buildFeatureChart, buildModelChart, NOISE_CONTROLS } from "./shared.js";
+import { buildOutOfFoldCharts } from "./out-of-fold.js";
+import { buildFeatureChart, buildModelChart, isLargeFile, NOISE_CONTROLS } from "./shared.js";
 
 // Each metric is [field of a score, title, formatter].
 const METRICS = [
   ["rmse", "RMSE", formatNumber],
   ["log_loss", "Log loss", formatNumber],
   ["accuracy", "Accuracy", (value) => formatPercent(value, 3)],
+  ["auc", "AUC", formatProportion],
 ];
 const DEVIANCE_METRIC = ["deviance", "Mean deviance", formatNumber];
 
@@ -49,6 +52,7 @@ export function describeRegularization(
 function listScores(training, plainRidge) {
   const listModelScores = (name, { metrics: [scores] }) => [
     [`${name}, cross-validated`, scores.cross_validation],
+    [`${name}, cross-validated under the noise`, scores.under_noise],
     [`${name}, held out`, scores.holdout],
   ];
   return [
@@ -93,10 +97,15 @@ function describeTraining(training, plainRidge, settings) {
     ` with ${describeRegularization(training, tunedKind, plainRidge && settings.noise)}`,
     validation ? `, tuned by ${describeCrossValidation(validation)}.` : ".",
   ];
+  const rmseUnderNoise = metrics[0].under_noise?.rmse;
+  if (rmseUnderNoise)
+    parts.push(
+      ` If new rows have that noise too, expect an RMSE of ${formatNumber(rmseUnderNoise)}.`,
+    );
   const [rmse, ridgeRmse] = [metrics, plainRidge?.metrics].map((list) => list?.[0].holdout?.rmse);
   if (rmse && ridgeRmse) {
     parts.push(
-      ` On ${formatCount(dataset.rows_held_out)} held-out rows `,
+      ` On ${formatQuantity(dataset.rows_held_out, "held-out row")} `,
       createBold(`its RMSE is ${formatNumber(rmse)}`, "ridge"),
       ", against ",
       createBold(`${formatNumber(ridgeRmse)} for plain ridge`, "noisy"),
@@ -128,15 +137,18 @@ export default {
       "train",
       { family, ...options, scaling, cv: isDefaultCv ? undefined : cv },
     ];
+    const isPlotted = settings.classCount <= 2 && !isLargeFile(settings);
+    const buildModelRequest = (options) =>
+      buildRequest({ ...options, include_out_of_fold: isPlotted || undefined });
     switch (resolveRegularization(settings)) {
       case "ridge":
-        return [buildRequest({ tune: "ridge" })];
+        return [buildModelRequest({ tune: "ridge" })];
       case "tuned_noise":
-        return [buildRequest({ tune: kind })];
+        return [buildModelRequest({ tune: kind })];
       case "fixed_noise":
-        return [buildRequest({ tune: "ridge", noise }), buildRequest({ tune: "ridge" })];
+        return [buildModelRequest({ tune: "ridge", noise }), buildRequest({ tune: "ridge" })];
       default:
-        return [buildRequest({})];
+        return [buildModelRequest({})];
     }
   },
 
@@ -147,7 +159,10 @@ export default {
       report: createMetricTable(listScores(training, plainRidge)),
       actions: [createButton("Download the model", () => saveModel(model), "primary")],
       model,
-      charts: [plainRidge ? buildComparisonChart(training, plainRidge) : buildModelChart(training)],
+      charts: [
+        ...buildOutOfFoldCharts(training, settings),
+        plainRidge ? buildComparisonChart(training, plainRidge) : buildModelChart(training),
+      ],
     };
   },
 };
