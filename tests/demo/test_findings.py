@@ -170,3 +170,6 @@ def test_linear_model_that_needs_no_noise_says_so(page):
     choose_file(page, "a,b,y\n" + "".join(f"{a},{b},{a + 2 * b + 0.5}\n" for a, b in rows))
     page.click("#tab-level")
     wait_for_summary(page, "Dropout noise does not help here. At the lowest level")
+    marks = page.locator(".marks").first
+    curve = marks.locator(".series > path:not(.band)").get_attribute("d")
+    assert all(float(point.split(",")[1]) >= 0 for point in curve[1:].split("L"))

@@ -202,7 +202,7 @@ def test_sheet_and_header_row_can_be_selected(page):
 
 def test_error_offers_buttons_for_its_options(page):
     choose_file(page, SHOPS_CSV.replace("north", "NA").replace("\n2,5", "\n2,five"))
-    click_button(page, "Make it categorical")
+    click_button(page, "Make “staff” categorical")
     expect(page.locator(".error")).to_contain_text("Not missing")
     assert "`" not in page.text_content(".error")
     click_button(page, "Go to Not missing")

@@ -203,8 +203,10 @@ def test_out_of_fold_chart_has_training_rows_and_cross_validated_error(page):
     assert np.sqrt(np.mean((observed - predicted) ** 2)) == pytest.approx(rmse, rel=5e-3)
 
 
-def test_too_few_rows_to_cross_validate_still_give_a_model(page):
-    open_training(page, "a,y\n1.5,2.5\n2.5,4.25\n")
+def test_too_few_groups_to_cross_validate_still_give_a_model(page):
+    open_training(page, "a,site,y\n1.5,x,2.5\n2.5,x,4.25\n3,x,5\n4,x,7.5\n")
+    get_role_menu(page, "site").select_option("groups")
+    expect(page.locator("#curl")).to_contain_text('"groups":"site"')
     expect(page.locator("figure")).to_have_count(1)
     score_new_rows(page, "a,id\n2,x\n", "Scored 1 of 1")
     expect(page.locator("#interval")).to_be_hidden()

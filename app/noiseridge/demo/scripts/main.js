@@ -1,7 +1,7 @@
 // On every state change, this module renders the controls, sends the current view's requests and
 // draws the responses.
 //
-// A view is an object with these members, of which the last is optional:
+// A view is an object with these members, of which the last two are optional:
 // - `title` is the label of its tab.
 // - `listControls(state)` returns the names of the noise controls and toolbars that it uses.
 // - `buildRequests(settings)` returns a list of [operation, options].
@@ -9,6 +9,7 @@
 //   may add a `report` element, a `model` that scores new rows, `notes` that replace those of the
 //   responses, and `actions`, which are elements that are valid only for those responses.
 // - `getUnsupportedReason(settings)` returns a summary of why it cannot show this data, or null.
+// - `getFallbackSettings(error, settings)` returns settings to try after that error, or null.
 
 import { formatCurlCommands, Problem, requestWithCache } from "./api.js";
 import { drawCharts, redrawCharts } from "./charts/figures.js";
@@ -138,12 +139,7 @@ async function loadResult(view, snapshot, transfer) {
     return;
   }
 
-  const requests = view
-    .buildRequests(settings)
-    .map(([operation, options]) => [operation, { ...settings.options, ...options }]);
-  const responses = await Promise.all(
-    requests.map(([operation, options]) => requestWithCache(operation, file, options, transfer)),
-  );
+  const { requests, responses } = await sendRequests(view, file, settings, transfer);
   transfer.signal.throwIfAborted();
 
   const result = view.render(responses, settings);
@@ -160,6 +156,23 @@ async function loadResult(view, snapshot, transfer) {
   getElement("request").hidden = false;
   showMessages([...notes, ...(result.notes ?? responses.flatMap((response) => response.notes))]);
   drawCharts(charts);
+}
+
+/** Returns the `requests` of `view` that succeeded, and their `responses`. */
+async function sendRequests(view, file, settings, transfer) {
+  const requests = view
+    .buildRequests(settings)
+    .map(([operation, options]) => [operation, { ...settings.options, ...options }]);
+  try {
+    const responses = await Promise.all(
+      requests.map(([operation, options]) => requestWithCache(operation, file, options, transfer)),
+    );
+    return { requests, responses };
+  } catch (error) {
+    const fallbackSettings = view.getFallbackSettings?.(error, settings);
+    if (!fallbackSettings) throw error;
+    return sendRequests(view, file, fallbackSettings, transfer);
+  }
 }
 
 function describeMissingInput(view, settings) {

@@ -33,7 +33,10 @@ function buildErrorChart({ levels, targets: [{ level, validation }], metrics, mo
   const neighborErrors = errors.filter(
     (_, index) => Math.abs(index - selectedIndex) <= NEIGHBOR_COUNT,
   );
-  const cutoff = Math.max(2.5 * minError + 1.5 * standardError, ...neighborErrors);
+  // A curve that rises from its lowest level has no interior minimum to magnify.
+  const cutoff = selectedIndex
+    ? Math.max(2.5 * minError + 1.5 * standardError, ...neighborErrors)
+    : Infinity;
   const margin = 1.5 * standardError;
   const range = [
     Math.max(minError - margin, 0),

@@ -131,13 +131,14 @@ export default {
 
   buildRequests(settings) {
     const { family, kind, noise, scaling, cv } = settings;
-    // Without `cv`, the service can train on too few rows to cross-validate.
+    // Without `cv`, the service falls back to a default penalty if it cannot cross-validate.
     const isDefaultCv = !cv.method && cv.rule === "best";
     const buildRequest = (options) => [
       "train",
       { family, ...options, scaling, cv: isDefaultCv ? undefined : cv },
     ];
-    const isPlotted = settings.classCount <= 2 && !isLargeFile(settings);
+    const isPlotted =
+      settings.classCount <= 2 && !isLargeFile(settings) && !settings.omitsOutOfFold;
     const buildModelRequest = (options) =>
       buildRequest({ ...options, include_out_of_fold: isPlotted || undefined });
     switch (resolveRegularization(settings)) {
@@ -150,6 +151,12 @@ export default {
       default:
         return [buildModelRequest({})];
     }
+  },
+
+  // The service can train on too few rows to cross-validate, and on too many rows to return.
+  getFallbackSettings({ code, options }, settings) {
+    const isChartError = code === "too_few_rows" || options?.includes("include_out_of_fold");
+    return isChartError && !settings.omitsOutOfFold ? { ...settings, omitsOutOfFold: true } : null;
   },
 
   render([training, plainRidge], settings) {
