@@ -12,7 +12,7 @@ from noiseridge.core.data import factor
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.data.summary import merge_summaries, summarize_rows
-from noiseridge.core.numerics import accurate_svd, lapack, triangular
+from noiseridge.core.numerics import accurate_svd, lapack
 from noiseridge.core.numerics.linalg import compute_gram, decompose_symmetric, multiply_matrices
 from noiseridge.core.numerics.parallel import map_in_parallel
 from tests.reference import (
@@ -32,13 +32,13 @@ def test_parallel_products_match_numpy(shape):
     assert_close(multiply_matrices(a, b), a @ b, 1e-13)
 
 
-def test_tiled_cholesky_and_inverse_match_numpy():
-    gram = compute_gram(RNG.normal(size=(1500, 1100)))
-    upper = triangular.factorize_cholesky(gram)
+def test_cholesky_and_inverse_match_numpy():
+    gram = compute_gram(RNG.normal(size=(150, 110)))
+    upper = lapack.factorize_cholesky(gram)
     assert_close(upper, np.linalg.cholesky(gram).T, 1e-13)
-    assert_close(triangular.invert_upper(upper), np.linalg.inv(upper), 1e-13)
-    gram[900, 900] = 0
-    assert triangular.factorize_cholesky(gram) is None
+    assert_close(lapack.invert_upper(upper), np.linalg.inv(upper), 1e-13)
+    gram[90, 90] = 0
+    assert lapack.factorize_cholesky(gram) is None
 
 
 def test_lapack_wrappers_convert_float32_and_raw_call_rejects_it():
@@ -47,7 +47,7 @@ def test_lapack_wrappers_convert_float32_and_raw_call_rejects_it():
         np.abs(np.triu(lapack.factorize_leading_columns(a, 6)[:6])),
         np.abs(np.linalg.qr(a.astype(float))[1]),
     )
-    assert_close(triangular.invert_upper(np.eye(3, dtype=np.float32) * 2), np.eye(3) / 2)
+    assert_close(lapack.invert_upper(np.eye(3, dtype=np.float32) * 2), np.eye(3) / 2)
     with pytest.raises(TypeError):
         lapack._call_routine("dtrtri", b"L", b"N", 3, np.eye(3, dtype=np.float32), 3)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-lazy from scipy.special import log_expit, softmax
+lazy from scipy.special import log_expit, log_softmax, softmax
 
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.glm.families import Family
@@ -56,12 +56,8 @@ class LinearModel:
         if self.link is None:
             predictors = np.hstack([-predictors, predictors])
         logits = predictors if self.link == "softmax" else log_expit(predictors)
-        # In column-major order, numpy reduces over the classes several times faster. The overhead
-        # of scipy's `log_softmax` would add about 5% to the tuning of a small softmax model.
-        log_probabilities = np.array(logits, order="F")
-        log_probabilities -= log_probabilities.max(axis=1, keepdims=True)
-        log_probabilities -= np.log(np.exp(log_probabilities).sum(axis=1, keepdims=True))
-        return log_probabilities
+        # In column-major order, numpy reduces over the classes several times faster.
+        return log_softmax(np.asfortranarray(logits), axis=1)
 
     def predict_classes(self, predictors: Matrix) -> Indices:
         """Return the index of each row's most probable class. A single fit is of 1 against 0."""

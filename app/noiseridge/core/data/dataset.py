@@ -29,10 +29,6 @@ class Rows:
     groups: Indices | None = None
     indices: Indices | None = None
 
-    def __post_init__(self) -> None:
-        if isinstance(self.x, np.ndarray):
-            object.__setattr__(self, "x", DenseMatrix(self.x))
-
     def __len__(self) -> int:
         return len(self.y)
 

@@ -13,8 +13,6 @@ from noiseridge.core.data.summary import Summary
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, compute_column_norms, compute_gram
 
-# A multiplier within this distance of 1, about two ulps, differs from 1 only by rounding.
-_UNIT_MULTIPLIER_TOLERANCE = 5e-16
 # BLAS products reach full speed at about this many rows.
 _EFFICIENT_BLAS_ROW_COUNT = 512
 
@@ -46,9 +44,7 @@ class Design(ScaledFeatures):
             summary.row_count, means[features], standard_deviations, scaling, intercept
         )
         weight_multiplier = root_row_count / root_total_weight  # Rescales the weights to mean 1.
-        multipliers = weight_multiplier / scaled.scales
-        if (np.abs(multipliers - 1) > _UNIT_MULTIPLIER_TOLERANCE).any():  # Avoid a needless copy.
-            matrix = matrix * multipliers
+        matrix = matrix * (weight_multiplier / scaled.scales)
         responses = summary.centered_factor[:, targets] * weight_multiplier
         if not intercept:
             # No intercept absorbs the means, so they contribute one more residual.

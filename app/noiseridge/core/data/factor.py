@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from noiseridge.core.numerics import lapack, triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import (
     CACHE_ELEMENT_COUNT,
@@ -190,6 +190,6 @@ def _try_cholesky(scatter: Matrix, column_norms: Vector) -> Matrix | None:
     normalized = scatter / column_norms / column_norms[:, None]
     # The Frobenius norm bounds the largest eigenvalue. A shifted factorization tests the smallest.
     min_eigenvalue = max(1, float(np.linalg.norm(normalized))) / _MAX_CONDITION
-    if triangular.factorize_cholesky(normalized, -min_eigenvalue) is None:
+    if lapack.factorize_cholesky(normalized, -min_eigenvalue) is None:
         return None
-    return triangular.factorize_cholesky(scatter)
+    return lapack.factorize_cholesky(scatter)

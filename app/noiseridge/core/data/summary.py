@@ -13,8 +13,6 @@ from noiseridge.core.numerics.arrays import Matrix, Vector
 # An accumulator merges its summaries when their factors have more rows than the sum of these.
 _BUFFERED_ROWS_PER_FEATURE = 4
 _EXTRA_BUFFERED_ROW_COUNT = 512
-# Row-major order is too slow for elementwise operations on fewer features than this.
-_MIN_ROW_MAJOR_FEATURE_COUNT = 16
 
 
 @dataclass(frozen=True)
@@ -158,13 +156,11 @@ def choose_shift(rows: Rows) -> Vector:
 
 
 def _build_weighted_matrix(rows: Rows, shift: Vector) -> Matrix:
-    """Return sqrt(weights) * [1, X - shift, Y - shift], in the memory order of X unless narrow."""
-    x = rows.x.to_dense()
-    row_count, feature_count = x.shape
-    is_column_major = feature_count < _MIN_ROW_MAJOR_FEATURE_COUNT or x.strides[0] < x.strides[1]
-    matrix = np.empty((row_count, 1 + len(shift)), order="F" if is_column_major else "C")
+    """Return sqrt(weights) * [1, X - shift, Y - shift], in column-major order."""
+    row_count, feature_count = rows.x.shape
+    matrix = np.empty((row_count, 1 + len(shift)), order="F")
     matrix[:, 0] = 1
-    np.subtract(x, shift[:feature_count], out=matrix[:, 1 : feature_count + 1])
+    np.subtract(rows.x.to_dense(), shift[:feature_count], out=matrix[:, 1 : feature_count + 1])
     np.subtract(rows.y, shift[feature_count:], out=matrix[:, feature_count + 1 :])
     if rows.weights is not None:
         matrix *= np.sqrt(rows.weights)[:, None]

@@ -85,7 +85,7 @@ class ApproximateHessian:
         """
         means = self._compute_means()
         matrix = self.x.compute_gram(self.weights, means) + penalty.to_dense()
-        upper = lapack.factorize_cholesky(matrix, 0.0)
+        upper = lapack.factorize_cholesky(matrix)
         if upper is None or not (np.diag(upper) ** 2 > _MIN_CHOLESKY_PIVOT * np.diag(matrix)).all():
             return None
         return self._extend_to_intercept(means, partial(lapack.solve_cholesky, upper))

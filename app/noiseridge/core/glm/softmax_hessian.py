@@ -137,7 +137,7 @@ class SoftmaxHessian:
 
         size = class_count * len(scales[free])
         matrix = blocks[:, free, :, free].reshape(size, size)
-        upper = lapack.factorize_cholesky(matrix, 0.0)
+        upper = lapack.factorize_cholesky(matrix)
         if upper is None or not (np.diag(upper) ** 2 > _MIN_RELATIVE_PIVOT * np.diag(matrix)).all():
             if not ridge:
                 return None

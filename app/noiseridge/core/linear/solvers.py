@@ -12,7 +12,7 @@ import numpy as np
 from noiseridge.core.data.design import Design
 from noiseridge.core.linear.spectrum import append_penalty_rows, compute_spectrum
 from noiseridge.core.noise.penalty import PenaltyMatrix, find_common_value
-from noiseridge.core.numerics import triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
 from noiseridge.core.numerics.linalg import (
@@ -159,13 +159,13 @@ def _invert_cholesky_factor(
     """
     diagonal = np.diag(gram) + penalty.diagonal
     if penalty.is_diagonal:
-        factor = triangular.factorize_cholesky(gram, penalty.diagonal)
+        factor = lapack.factorize_cholesky(gram, penalty.diagonal)
     else:
-        factor = triangular.factorize_cholesky(gram + penalty.to_dense())
+        factor = lapack.factorize_cholesky(gram + penalty.to_dense())
     if factor is None:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
-        inverse_factor = triangular.invert_upper(factor)
+        inverse_factor = lapack.invert_upper(factor)
         # The trace of the scaled inverse bounds its largest eigenvalue.
         trace = diagonal @ compute_column_norms(inverse_factor.T) ** 2
     return inverse_factor if trace <= max_condition else None

@@ -8,7 +8,7 @@ lazy from scipy.optimize import brentq  # This is slow to import, and rarely nee
 from noiseridge.core.data.design import Design
 from noiseridge.core.errors import DfAboveRankError
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics import lapack, triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.accurate_svd import compute_accurate_svd
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
@@ -216,7 +216,7 @@ def _decompose_correlated(a: Matrix, tolerance: Vector, root: Matrix) -> _Compon
     upper, column_order = lapack.compute_pivoted_upper(penalty_root)
     pivots, penalty_rank = np.diag(upper), len(upper)
     unit_upper = np.vstack([upper / pivots[:, None], np.eye(column_count)[penalty_rank:]])
-    transform = triangular.invert_upper(unit_upper)[np.argsort(column_order)] / norms[:, None]
+    transform = lapack.invert_upper(unit_upper)[np.argsort(column_order)] / norms[:, None]
     u, d, transformed_directions = _decompose_diagonal(
         a @ transform,
         tolerance=_project_tolerance(tolerance, transform),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from noiseridge.core.numerics import lapack, triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
 from noiseridge.core.numerics.linalg import (
@@ -62,7 +62,7 @@ def _try_gram_svd(a: Matrix, tolerance: Vector) -> SvdFactors | None:
         # A shifted Cholesky factorization is much cheaper than the eigenvalues, and detects most
         # ill-conditioned matrices.
         diagonal_shift = -float(compute_column_norms(gram).max()) / MAX_GRAM_CONDITION
-        if triangular.factorize_cholesky(gram, diagonal_shift) is None:
+        if lapack.factorize_cholesky(gram, diagonal_shift) is None:
             return None
     eigenvalues, eigenvectors = decompose_symmetric(gram)
     accurate_count = int(np.count_nonzero(eigenvalues > eigenvalues[-1] / MAX_GRAM_CONDITION))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.core.numerics import lapack, triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import (
     compute_column_norms,
@@ -90,7 +90,7 @@ def _estimate_min_singular_value(upper: Matrix) -> float:
     if not np.diag(upper).all():
         return 0.0
     with np.errstate(all="ignore"):
-        return float(1 / np.linalg.norm(triangular.invert_upper(upper)))
+        return float(1 / np.linalg.norm(lapack.invert_upper(upper)))
 
 
 def _compute_pivoted_basis(a: Matrix, tolerance: Vector) -> Basis:
@@ -117,7 +117,7 @@ def _solve_dependent_columns(independent: Matrix, dependent: Matrix) -> Matrix:
     minimum-norm solution. Both arguments are in units of the column tolerances.
     """
     coefficients = lapack.solve_upper(independent, dependent)
-    error_bounds = compute_column_norms(triangular.invert_upper(independent).T)
+    error_bounds = compute_column_norms(lapack.invert_upper(independent).T)
     negligible = np.where(np.abs(coefficients) < error_bounds[:, None], coefficients, 0)
     # Keep a column's small entries if together they contribute more than the tolerance.
     negligible[:, compute_column_norms(multiply_matrices(independent, negligible)) > 1] = 0

@@ -140,7 +140,7 @@ def decompose_tridiagonal(symmetric: Matrix) -> tuple[Vector, Matrix, Callable[[
     return diagonal, eigenvectors, apply_reflectors
 
 
-def factorize_cholesky(symmetric: Matrix, diagonal: Vector | float) -> Matrix | None:
+def factorize_cholesky(symmetric: Matrix, diagonal: Vector | float = 0.0) -> Matrix | None:
     """Return upper R with R'R = `symmetric` + diag(`diagonal`), or None if not definite."""
     a, n = np.array(symmetric, float, order="C"), len(symmetric)
     a.flat[:: n + 1] += diagonal
@@ -169,6 +169,14 @@ def solve_upper(upper: Matrix, right: Matrix, transposed: bool = False) -> Matri
     if b.size and _call_routine("dtrtrs", b"L", job, b"N", *b.shape, a, a.shape[1], b, len(b)):
         raise np.linalg.LinAlgError("The triangular factor is singular.")
     return b
+
+
+def invert_upper(upper: Matrix) -> Matrix:
+    """Return the inverse of the upper triangular matrix `upper`."""
+    a, n = np.array(upper, float, order="C"), len(upper)
+    if n > 0 and _call_routine("dtrtri", b"L", b"N", n, a, n):
+        raise np.linalg.LinAlgError("The triangular factor is singular.")
+    return a
 
 
 def solve_cholesky(upper: Matrix, right: Matrix) -> Matrix:

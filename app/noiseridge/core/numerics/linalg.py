@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from noiseridge.core.numerics import lapack, triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 
@@ -19,8 +19,6 @@ CACHE_ELEMENT_COUNT = 2**16
 
 _MIN_PARALLEL_FLOPS = 4e8
 _PANEL_COLUMN_COUNT = 256
-# Up to this many columns, BLAS's general product is faster than its symmetric product.
-_MAX_GENERAL_PRODUCT_COLUMNS = 8
 _MAX_COLUMN_NORM_RATIO = 300
 _CORRELATION_RANK_TOLERANCE = 1e-13
 _SIGN_TIE_TOLERANCE = 1e-9
@@ -42,9 +40,7 @@ def compute_gram(matrix: Matrix) -> Matrix:
     """Return matrix' @ matrix, computed in parallel if it is large."""
     row_count, column_count = matrix.shape
     if row_count * column_count**2 < _MIN_PARALLEL_FLOPS:
-        # numpy selects the symmetric product if both operands are the same array.
-        right = matrix.copy("K") if column_count <= _MAX_GENERAL_PRODUCT_COLUMNS else matrix
-        gram: Matrix = matrix.T @ right
+        gram: Matrix = matrix.T @ matrix
         return gram
     if column_count <= 2 * _PANEL_COLUMN_COUNT:
         chunks = split_range(row_count, max(column_count, row_count // 8))
@@ -108,10 +104,10 @@ def make_orthonormal(columns: Matrix, weights: Vector | None = None) -> Matrix:
     if not columns.size:
         return columns
     weighted = columns if weights is None else columns * np.sqrt(weights)[:, None]
-    upper = triangular.factorize_cholesky(compute_gram(weighted))
+    upper = lapack.factorize_cholesky(compute_gram(weighted))
     if upper is None:
         raise np.linalg.LinAlgError("The Gram matrix of `columns` is not positive definite.")
-    return multiply_matrices(columns, triangular.invert_upper(upper))
+    return multiply_matrices(columns, lapack.invert_upper(upper))
 
 
 def compute_leading_signs(vectors: Matrix) -> Vector:

@@ -13,7 +13,7 @@ import numpy as np
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.factor import undo_reflection
 from noiseridge.core.linear.path import RegularizationPath
-from noiseridge.core.numerics import triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms, sum_arrays
 
@@ -125,10 +125,10 @@ class Components:
         ridge_u = self._insert_intercept(self.project_ridge_rows(), intercept_value=0)
         products = sum_arrays(self.map_rows(dataset, compute_cross_products))
         gram, target_products = np.split(products, [len(products)], axis=1)
-        upper = triangular.factorize_cholesky(gram + ridge_u @ ridge_u.T)
+        upper = lapack.factorize_cholesky(gram + ridge_u @ ridge_u.T)
         if upper is None or np.diag(upper).min() < _MIN_PIVOT:
             return self
         intercept_count = int(design.intercept)
-        orthonormalizer = triangular.invert_upper(upper)[:, intercept_count:]
+        orthonormalizer = lapack.invert_upper(upper)[:, intercept_count:]
         projections = orthonormalizer.T @ target_products
         return replace(self, projections=projections, orthonormalizer=orthonormalizer)
