@@ -122,6 +122,36 @@ def test_glm_fits_under_noise_equal_those_of_dense_indicators(family, noise, opt
         assert actual[fit]["df"] == pytest.approx(expected[fit]["df"], rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("noise", "options"),
+    [
+        (DROPOUT, {"scaling": "standardize_continuous"}),
+        (DROPOUT, {"encoding": "reference", "weights": 1 + np.arange(ROW_COUNT) % 3 / 2}),
+        ({"kind": "multiplicative", "sigma": 0.5}, {"intercept": False}),
+    ],
+)
+@pytest.mark.parametrize("operation", ["equivalence", "glm"])
+def test_simulation_of_coded_rows_has_the_errors_of_dense_indicators(operation, noise, options):
+    frame, categorical = make_frame("crossed")
+    frame["time"] -= 1e6 - 1
+    y, options = frame.pop("y").to_numpy(), options | {"noise": noise}
+    options["simulation"], limit = {"copies": 30}, "ridge"
+    if operation == "glm":
+        y, limit = np.exp(y / 3), "exact"
+        options |= {"family": "poisson", "fits": ["exact", "noisy"], "penalty": {"alpha": 1}}
+    table_options = {"categorical": categorical, "encoding": options.pop("encoding", "one_hot")}
+    actual = call_library(operation, frame, y, **table_options, **options)
+    x = expand_indicators(frame, actual["dataset"]["feature_names"])
+    expected = call_library(operation, x, y, **options)
+    errors = np.array(actual["noisy"]["monte_carlo_errors"])
+    assert np.median(errors / expected["noisy"]["monte_carlo_errors"]) == pytest.approx(1, abs=0.03)
+    differences = np.subtract(actual["noisy"]["coefficients"], actual[limit]["coefficients"])
+    assert 0.6 < np.sqrt(np.mean((differences / errors) ** 2)) < 1.4
+    assert actual["noisy"]["intercept"] == pytest.approx(actual[limit]["intercept"], abs=0.05)
+    if operation == "equivalence":
+        assert 0.001 < actual["agreement"]["p_value"] < 0.999
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_factor_reproduces_the_weighted_gram_matrix(seed):
     rng = np.random.default_rng(seed)
@@ -135,3 +165,9 @@ def test_factor_reproduces_the_weighted_gram_matrix(seed):
     assert not factor[1:, 0].any()
     assert_close(factor.T @ factor, matrix.T * weights @ matrix, 1e-14)
     assert_close(x @ shift[:-1], x.to_dense() @ shift[:-1], 1e-14)
+    scaled = x.divide_columns(rng.uniform(0.5, 2, 35))
+    indices, values = x.to_padded()
+    for other in (scaled, x.from_padded(indices, values * rng.normal(1, 0.5, values.shape))):
+        factor = compute_coded_factor(other, y, weights, shift)
+        matrix[:, 1:-1] = other.to_dense() - shift[:-1]
+        assert_close(factor.T @ factor, matrix.T * weights @ matrix, 1e-14)

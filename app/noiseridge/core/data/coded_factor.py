@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 lazy from scipy import sparse
 
-from noiseridge.core.data.factor import center_by_reflection, compute_factor
+from noiseridge.core.data.factor import center_by_reflection, compute_factor, try_gram_factor
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import CscMatrix, CsrMatrix, Indices, Matrix, Vector
@@ -75,20 +75,20 @@ def compute_coded_factor(
 ) -> Matrix | None:
     """Return the factor of M, whose features and targets are [`x` `y`] minus `shift`.
 
-    Return None if the indicators are too ill-conditioned, as under extremely unequal weights, or
-    if one of them has several nonzero values.
+    Return None if the indicators are too ill-conditioned, as under extremely unequal weights.
     """
     feature_count = x.shape[1]
     is_dense = np.r_[x.is_dense, np.ones(y.shape[1], bool)]
     scales = np.r_[x.compute_ranges()[1], np.zeros(y.shape[1])]
     scales[is_dense | (scales == 0)] = 1
-    x, shift = x.divide_columns(scales[:feature_count]), shift / scales
+    all_indicators = (
+        x.divide_columns(scales[:feature_count]).select_features(~x.is_dense).to_sparse()
+    )
+    if (all_indicators.data != 1).any():
+        return _try_noisy_factor(x, y, weights, shift)
     largest = max(x.indicator_slices, key=lambda part: part.stop - part.start)
     is_other = ~is_dense
     is_other[largest] = False
-    all_indicators = x.select_features(~x.is_dense).to_sparse()
-    if (all_indicators.data != 1).any():
-        return None
     level_numbers = np.cumsum(~is_dense) * ~is_other
     codes = all_indicators @ level_numbers[~is_dense]
     strata = _Strata.from_codes(codes.astype(np.intp), weights)
@@ -100,7 +100,7 @@ def compute_coded_factor(
 
     means = np.zeros((len(strata.weights), len(shift)))
     means[:, :feature_count] = x[strata.find_representatives()].to_dense()
-    means[:, is_other] = indicators.means
+    means[:, is_other] = indicators.means * scales[is_other]
     means -= shift
     means[:, is_dense] = dense_means
     within = _factorize_residuals(residuals, weights, y.shape[1])
@@ -110,10 +110,28 @@ def compute_coded_factor(
     factor[:stratum_count, 0] = np.sqrt(strata.weights)
     factor[:stratum_count, 1:] = factor[:stratum_count, :1] * means
     body = factor[stratum_count:, 1:]
-    body[:rank, is_other] = indicators.factor
+    body[:rank, is_other] = indicators.factor * scales[is_other]
     body[:, is_dense] = np.vstack([projections, within])
-    factor[:, 1:] *= scales
     return center_by_reflection(factor)
+
+
+def _try_noisy_factor(x: FeatureMatrix, y: Matrix, weights: Vector, shift: Vector) -> Matrix | None:
+    """Return the factor from the Gram matrix, for indicators that noise has made independent."""
+    feature_count = x.shape[1]
+    sparse_shift = shift[:feature_count] * ~x.is_dense
+    x, y = x.shift_columns(shift[:feature_count] * x.is_dense), y - shift[feature_count:]
+    sums, weighted_y = weights @ x, y.T * weights
+    gram = x.compute_gram(weights, np.zeros(feature_count))
+    moments = np.vstack(
+        [
+            np.r_[weights.sum(), sums, weights @ y],
+            np.column_stack([sums, gram, (weighted_y @ x).T]),
+            np.r_[weights.sum(), np.diag(gram), weights @ y**2],
+        ]
+    )
+    if (factor := try_gram_factor(moments, feature_count, ())) is not None:
+        factor[0, 1 : 1 + feature_count] -= factor[0, 0] * sparse_shift
+    return factor
 
 
 def _factorize_indicators(

@@ -112,10 +112,6 @@ class Design(ScaledFeatures):
 
         return project_rows
 
-    def restore_means(self, regressors: Matrix) -> Matrix:
-        """Return the features that noise acts on: `regressors` before the intercept's centering."""
-        return regressors + self.means[self.active] if self.intercept else regressors
-
     def add_intercept_column(self, regressors: Matrix) -> Matrix:
         """Return `regressors` with a leading column of ones, if there is an intercept."""
         if not self.intercept:

@@ -50,7 +50,7 @@ def compute_factor(
             if feature_count >= _MIN_WIDE_FEATURE_COUNT and row_count <= min_row_count:
                 return center_by_reflection(load_rows(slice(None)))
             moments = _accumulate_moments(load_rows, row_count, feature_count, target_count)
-            if (factor := _try_gram_factor(moments, feature_count, one_hot_slices)) is not None:
+            if (factor := try_gram_factor(moments, feature_count, one_hot_slices)) is not None:
                 return factor
 
         def factorize_chunk(chunk: slice) -> Matrix:
@@ -131,7 +131,7 @@ def _compute_moments(matrix: Matrix, target_start: int) -> Matrix:
     return moments
 
 
-def _try_gram_factor(
+def try_gram_factor(
     moments: Matrix, feature_count: int, one_hot_slices: Sequence[slice]
 ) -> Matrix | None:
     """Return the factor by Cholesky factorization of `moments`, or None if it is inaccurate.

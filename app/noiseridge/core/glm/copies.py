@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from noiseridge.core.data.matrix import DenseMatrix
+from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.glm.hessian import ApproximateHessian
 from noiseridge.core.glm.objectives import (
     LossEvaluation,
@@ -22,11 +22,11 @@ from noiseridge.core.noise.base import Noise, make_generator
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_gram, sum_arrays
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
-from noiseridge.core.simulation.sampling import iter_error_batches
+from noiseridge.core.simulation.noisy_elements import NoisyElements, preserves_zeros
 
 _CHUNK_ELEMENT_COUNT = 2**14
 
-# Each batch has errors with shape (batch_size, row_count, feature_count), and the losses of those
+# Each batch has errors with shape (batch_size, row_count, row_length), and the losses of those
 # copies with shape (batch_size, row_count).
 type _Batches = Iterator[tuple[Matrix, ExpectedLoss]]
 
@@ -45,14 +45,16 @@ class NoisyCopies:
         x, weights = self.problem.regressors.x, self.problem.regressors.weights
         feature_count = x.shape[1]
 
-        def sum_chunk(rows: slice, batches: _Batches) -> tuple[Matrix, Vector]:
+        def sum_chunk(
+            rows: slice, elements: NoisyElements, batches: _Batches
+        ) -> tuple[Matrix, Vector]:
             """Return each row's sums of losses and residuals, and the errors' gradient term."""
             row_sums = np.zeros((2, len(weights[rows])))
             error_gradient = np.zeros(feature_count)
             for errors, losses in batches:
                 row_sums += [losses.loss.sum(axis=0), losses.residual.sum(axis=0)]
                 weighted_residuals = (losses.residual * weights[rows]).ravel()
-                error_gradient += weighted_residuals @ errors.reshape(-1, feature_count)
+                error_gradient += weighted_residuals @ elements.to_matrix(errors)
             return row_sums, error_gradient
 
         row_sums, error_gradients = zip(*self._map_chunks(parameters, sum_chunk), strict=True)
@@ -79,23 +81,20 @@ class NoisyCopies:
         parameter_count = intercept_count + self.noise.feature_count
         coefficients = slice(intercept_count, None)
 
-        def sum_chunk(rows: slice, batches: _Batches) -> Matrix:
+        def sum_chunk(rows: slice, elements: NoisyElements, batches: _Batches) -> Matrix:
             """Return the chunk's terms of H and V, stacked."""
-            x, weights = regressors.x[rows].to_dense(), regressors.weights[rows]
+            x, weights = elements.regressors, regressors.weights[rows]
             moments = np.zeros((2, parameter_count, parameter_count))
-            score_sums = np.zeros((len(weights), parameter_count))
+            score_sums = np.zeros((len(weights), intercept_count + x.shape[1]))
             for errors, losses in batches:
-                noisy_rows = np.ones((*losses.loss.shape, parameter_count))
+                noisy_rows = np.ones((len(errors), *score_sums.shape))
                 np.add(errors, x, out=noisy_rows[..., coefficients])
                 hessian_root = noisy_rows * np.sqrt(losses.curvature * weights)[..., None]
                 weighted_residuals = (losses.residual * weights)[..., None]
                 scores = np.multiply(noisy_rows, weighted_residuals, out=noisy_rows)
                 score_sums += scores.sum(axis=0)
-                moments += [
-                    compute_gram(hessian_root.reshape(-1, parameter_count)),
-                    compute_gram(scores.reshape(-1, parameter_count)),
-                ]
-            moments[1] -= compute_gram(score_sums) / self.copy_count
+                moments += [elements.compute_gram(hessian_root), elements.compute_gram(scores)]
+            moments[1] -= elements.compute_gram(score_sums) / self.copy_count
             return moments
 
         moments = sum_arrays(self._map_chunks(parameters, sum_chunk))
@@ -115,22 +114,25 @@ class NoisyCopies:
     def _compute_hessian(self, parameters: Vector, min_curvature: float) -> ApproximateHessian:
         """Return a Hessian from the curvature-weighted mean and variance of each row's copies."""
         problem, copy_count = self.problem, self.copy_count
-        x, weights = problem.regressors.x, problem.regressors.weights
+        weights = problem.regressors.weights
 
-        def sum_chunk(rows: slice, batches: _Batches) -> tuple[Vector, Matrix, Vector]:
-            """Return each row's curvature sum and mean error, and each feature's sum of squares."""
+        def sum_chunk(
+            rows: slice, elements: NoisyElements, batches: _Batches
+        ) -> tuple[Vector, FeatureMatrix, Vector]:
+            """Return each row's curvature sum and mean, and each feature's sum of squares."""
             curvature_sums = np.zeros(len(weights[rows]))
-            error_sums, square_sums = np.zeros((2, *x[rows].shape))
+            error_sums, square_sums = np.zeros((2, *elements.z.shape))
             for errors, losses in batches:
                 curvature_sums += losses.curvature.sum(axis=0)
                 error_sums += np.einsum("ci,cij->ij", losses.curvature, errors)
                 square_sums += np.einsum("ci,cij,cij->ij", losses.curvature, errors, errors)
             mean_errors = error_sums / np.maximum(curvature_sums, MIN_CURVATURE_DIVISOR)[:, None]
             centered_squares = np.maximum(square_sums - mean_errors * error_sums, 0)
-            return curvature_sums, mean_errors, weights[rows] @ centered_squares
+            means = elements.to_matrix(elements.regressors + mean_errors)
+            return curvature_sums, means, weights[rows] @ elements.to_matrix(centered_squares)
 
         chunk_results = self._map_chunks(parameters, sum_chunk)
-        curvature_sums, mean_errors, sums_of_squares = zip(*chunk_results, strict=True)
+        curvature_sums, means, sums_of_squares = zip(*chunk_results, strict=True)
         curvatures = np.concatenate(curvature_sums) / copy_count
         # Correlated noise uses its expected covariance about the sample mean. Independent noise
         # uses the sample variances.
@@ -139,30 +141,34 @@ class NoisyCopies:
         if penalty.is_diagonal:
             penalty = penalty.scale_by(0).add_diagonal(sum_arrays(sums_of_squares) / copy_count)
         return ApproximateHessian(
-            x=DenseMatrix(x.to_dense() + np.vstack(mean_errors)),
+            x=means[0].append_rows(means[1:]),
             weights=compute_hessian_weights(weights, curvatures, min_curvature),
             noise_penalty=penalty,
             has_intercept=problem.scaled.intercept,
         )
 
     def _map_chunks[Result](
-        self, parameters: Vector, function: Callable[[slice, _Batches], Result]
+        self, parameters: Vector, function: Callable[[slice, NoisyElements, _Batches], Result]
     ) -> Iterator[Result]:
-        """Yield `function(rows, batches)` for each chunk of rows, in order."""
+        """Yield `function(rows, elements, batches)` for each chunk of rows, in order."""
         problem, regressors = self.problem, self.problem.regressors
         row_count, feature_count = regressors.x.shape
         noiseless_predictors = problem.compute_predictors(parameters)
 
-        def iter_batches(rows: slice) -> _Batches:
-            z = regressors.x[rows].to_dense() + regressors.center
+        def iter_batches(rows: slice, elements: NoisyElements) -> _Batches:
             rng = make_generator(self.seed, rows.start)
-            sampler = self.noise.make_sampler(z)
-            for errors in iter_error_batches(sampler, self.copy_count, z.size, rng):
-                predictors = noiseless_predictors[rows] + errors @ parameters[1:]
+            for errors in elements.iter_errors(self.copy_count, rng):
+                predictors = noiseless_predictors[rows] + elements.multiply(errors, parameters[1:])
                 yield errors, problem.family.compute_loss(predictors, problem.y[rows])
 
+        def map_chunk(rows: slice) -> Result:
+            elements = NoisyElements(regressors.x[rows], regressors.center, self.noise)
+            return function(rows, elements, iter_batches(rows, elements))
+
+        row_length = feature_count
+        if preserves_zeros(self.noise, regressors.x, regressors.center):
+            row_length = regressors.x.size // row_count + 1
         # The chunks determine the random streams, so they must depend only on the data's shape.
-        preferred_row_count = max(_CHUNK_ELEMENT_COUNT // feature_count, 4 * feature_count)
+        preferred_row_count = max(_CHUNK_ELEMENT_COUNT, 4 * feature_count**2) // row_length
         chunk_row_count = min(preferred_row_count, max(row_count // 2 + 1, 256))
-        chunks = split_range(row_count, chunk_row_count)
-        return map_in_parallel(lambda rows: function(rows, iter_batches(rows)), chunks)
+        return map_in_parallel(map_chunk, split_range(row_count, chunk_row_count))

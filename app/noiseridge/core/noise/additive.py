@@ -9,7 +9,7 @@ import numpy as np
 from noiseridge.core.noise.base import AdditiveKind, Mixture, NoiseVariance
 from noiseridge.core.noise.gaussian import GaussianKind
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Mask, Matrix
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Additive(GaussianKind, AdditiveKind):
         levels = np.sqrt(covariance.diagonal)
         return Additive(levels, None if covariance.is_diagonal else covariance)
 
-    def select_features(self, mask: Mask) -> Additive:
+    def select_features(self, features: Mask | Indices) -> Additive:
         if self.covariance is None:
-            return Additive(self.levels[mask])
-        return Additive.from_covariance(self.covariance.select_features(mask))
+            return Additive(self.levels[features])
+        return Additive.from_covariance(self.covariance.select_features(features))
 
     def propagate_variance(self, previous: NoiseVariance) -> NoiseVariance:
         if self.covariance is None:

@@ -15,7 +15,7 @@ from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.errors import NoiseOutOfRangeError, UnsupportedNoiseError
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 
 # Takes a copy count and a generator, and returns errors with shape (copy_count, n, p).
 type Sampler = Callable[[int, np.random.Generator], Matrix]
@@ -74,8 +74,8 @@ class Noise(ABC):
     def feature_count(self) -> int: ...
 
     @abstractmethod
-    def select_features(self, mask: Mask) -> Noise:
-        """Return this noise restricted to the features in `mask`."""
+    def select_features(self, features: Mask | Indices) -> Noise:
+        """Return this noise restricted to `features`, whose indices may repeat."""
 
     @abstractmethod
     def make_sampler(self, z: Matrix) -> Sampler:
@@ -168,8 +168,8 @@ class NoiseKind(Noise):
     def feature_count(self) -> int:
         return len(self.levels)
 
-    def select_features(self, mask: Mask) -> Self:
-        return type(self)(self.levels[mask])
+    def select_features(self, features: Mask | Indices) -> Self:
+        return type(self)(self.levels[features])
 
     @classmethod
     def from_strength(cls, strength: float, feature_count: int) -> Self:

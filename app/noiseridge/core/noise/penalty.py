@@ -10,7 +10,7 @@ from typing import override
 import numpy as np
 
 from noiseridge.core.costs import check_allocation
-from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_covariance_root, compute_gram
 
 # Values within this relative distance of each other differ only by rounding.
@@ -57,7 +57,7 @@ class PenaltyMatrix:
         """Return a diagonal or dense Q, and R (m, p), with P = Q + R'R. m may be 0."""
         return self, np.empty((0, len(self.diagonal)))
 
-    def select_features(self, mask: Mask) -> PenaltyMatrix:
+    def select_features(self, mask: Mask | Indices) -> PenaltyMatrix:
         """Return the submatrix of the features in `mask`."""
         return PenaltyMatrix(self.diagonal[mask])
 
@@ -115,8 +115,8 @@ class _LowRankPenalty(PenaltyMatrix):
         return PenaltyMatrix(self.independent), self.root
 
     @override
-    def select_features(self, mask: Mask) -> PenaltyMatrix:
-        if mask.all():
+    def select_features(self, mask: Mask | Indices) -> PenaltyMatrix:
+        if mask.dtype == bool and mask.all():
             return self
         return PenaltyMatrix.from_root(self.root[:, mask], self.independent[mask])
 
@@ -157,7 +157,7 @@ class _DensePenalty(PenaltyMatrix):
     elements: Matrix
 
     @override
-    def select_features(self, mask: Mask) -> PenaltyMatrix:
+    def select_features(self, mask: Mask | Indices) -> PenaltyMatrix:
         return PenaltyMatrix.from_matrix(self.elements[np.ix_(mask, mask)])
 
     @override

@@ -7,7 +7,7 @@ import numpy as np
 
 from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.noise.base import Mixture, Moments, Noise, NoiseVariance, Sampler
-from noiseridge.core.numerics.arrays import Mask, Matrix
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class NoiseSequence(Noise):
     def feature_count(self) -> int:
         return self.steps[0].feature_count
 
-    def select_features(self, mask: Mask) -> NoiseSequence:
-        return NoiseSequence([step.select_features(mask) for step in self.steps])
+    def select_features(self, features: Mask | Indices) -> NoiseSequence:
+        return NoiseSequence([step.select_features(features) for step in self.steps])
 
     def to_scaled_units(self, scaled: ScaledFeatures) -> NoiseSequence:
         return NoiseSequence([step.to_scaled_units(scaled) for step in self.steps])

@@ -10,12 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from noiseridge.core.data.dataset import Dataset, Rows
+from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.design import Design
 from noiseridge.core.noise import Noise
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram
-from noiseridge.core.simulation.sampling import NoisySample, ScaledRows, build_clean_factor
+from noiseridge.core.simulation.sampling import (
+    NoisySample,
+    ScaledDataset,
+    ScaledRows,
+    build_clean_factor,
+)
 
 # A bound on the rounding error of the score, relative to the magnitude of its terms.
 _RELATIVE_ROUNDING_ERROR = 1e-12
@@ -35,24 +40,23 @@ class ScoreCovariance:
 
 
 def compute_score_covariance(
-    design: Design, dataset: Dataset | None, noise: Noise, theta: Vector
+    design: Design, scaled: ScaledDataset | None, noise: Noise, theta: Vector
 ) -> ScoreCovariance:
     """Return the exact covariance of the score at `theta`, from the moments of `noise`.
 
-    `dataset` may be None if the noise is Gaussian and identically distributed in all rows.
+    `scaled` may be None if the noise is Gaussian and identically distributed in all rows.
     """
-    if dataset is None:
+    if scaled is None:
         matrix = _compute_covariance_from_summary(design, noise, theta)
         return ScoreCovariance(matrix, design.row_count)
 
     def sum_chunk(rows: Rows) -> tuple[Matrix, Vector]:
-        scaled = ScaledRows.from_rows(design, rows)
-        d = design.add_intercept_column(scaled.regressors)
-        return _sum_row_covariances(noise, d, scaled, theta)
+        return _sum_row_covariances(design, noise, scaled.scale_rows(rows), theta)
 
     matrix = np.zeros((len(theta), len(theta)))
     squared_terms = np.zeros(len(theta))
-    for chunk_matrix, chunk_squared_terms in dataset.map_rows(sum_chunk, design.chunk_row_count):
+    chunk_row_count = design.chunk_row_count * (noise.feature_count // scaled.row_length)
+    for chunk_matrix, chunk_squared_terms in scaled.dataset.map_rows(sum_chunk, chunk_row_count):
         matrix += chunk_matrix
         squared_terms += chunk_squared_terms
     is_random = squared_terms > 0
@@ -64,21 +68,23 @@ def compute_score_covariance(
 def compute_score_scatter(noise: Noise, theta: Vector, rows: ScaledRows, errors: Matrix) -> Matrix:
     """Return the sum of the outer products of the sampled scores, each minus its expectation.
 
-    `errors` has shape (copy_count, row_count, feature_count).
+    `errors` has shape (copy_count, row_count, row_length).
     """
     intercept_count, variance = len(theta) - noise.feature_count, noise.compute_variance()
-    b = theta[intercept_count:]
-    residuals = rows.target - theta[:intercept_count].sum() - rows.regressors @ b
-    prediction_errors = errors @ b
-    scores = np.empty((*prediction_errors.shape, len(theta)))
+    b, elements = theta[intercept_count:], rows.elements
+    indices, regressors = elements.feature_indices, elements.regressors
+    residuals = rows.target - theta[:intercept_count].sum() - elements.multiply(regressors, b)
+    prediction_errors = elements.multiply(errors, b)
+    scores = np.empty((*prediction_errors.shape, intercept_count + errors.shape[-1]))
     scores[..., :intercept_count] = -prediction_errors[..., None]
     coefficient_scores = scores[..., intercept_count:]
     np.multiply(errors, (residuals - prediction_errors)[..., None], out=coefficient_scores)
-    coefficient_scores -= rows.regressors * prediction_errors[..., None]
-    coefficient_scores += variance.constant.apply_to(b) + variance.proportional * b * rows.z**2
+    coefficient_scores -= regressors * prediction_errors[..., None]
+    constant, proportional = variance.constant.apply_to(b), variance.proportional * b
+    coefficient_scores += constant[indices] + proportional[indices] * elements.z**2
     if (rows.weights != 1).any():
         scores *= rows.weights[:, None]
-    return compute_gram(scores.reshape(-1, len(theta)))
+    return elements.compute_gram(scores)
 
 
 def compute_p_value(
@@ -127,7 +133,7 @@ def _compute_covariance_from_summary(design: Design, noise: Noise, theta: Vector
 
 
 def _sum_row_covariances(
-    noise: Noise, d: Matrix, rows: ScaledRows, theta: Vector
+    design: Design, noise: Noise, rows: ScaledRows, theta: Vector
 ) -> tuple[Matrix, Vector]:
     """Return the sum of the rows' score covariances, and the sum of their squared diagonals.
 
@@ -136,29 +142,37 @@ def _sum_row_covariances(
     diagonal v, and t and k are their third and fourth cumulants; a = V b, q = b'V b and
     c = t b² - r a.
     """
-    coefficients = slice(len(theta) - noise.feature_count, None)
-    b, r, w = theta[coefficients], (rows.target - d @ theta)[:, None], rows.weights[:, None]
-    v, t, fourth_moment = noise.propagate_moments(rows.z, None)
+    elements, w = rows.elements, rows.weights[:, None]
+    intercept_count, coefficients = int(design.intercept), slice(int(design.intercept), None)
+    predictions = theta[:intercept_count].sum() + elements.multiply(
+        elements.regressors, theta[coefficients]
+    )
+    b, r = theta[coefficients][elements.feature_indices], (rows.target - predictions)[:, None]
+    v, t, fourth_moment = elements.compute_moments()
     k = fourth_moment - 3 * v * v
-    a = np.broadcast_to(v * b, rows.z.shape)
+    a = np.broadcast_to(v * b, elements.z.shape)
     off_diagonal = None
     if not (covariance := noise.compute_variance().constant).is_diagonal:
         off_diagonal = covariance.to_dense()
         off_diagonal = off_diagonal - np.diag(np.diag(off_diagonal))
-        a = a + off_diagonal @ b
-    q = np.maximum(a @ b, 0)[:, None]
+        a = a + off_diagonal @ theta[coefficients]
+    q = np.maximum(elements.multiply(a, theta[coefficients]), 0)[:, None]
     diagonal_terms = w**2 * ((r**2 + q) * v + k * b**2 - 2 * r * (t * b))
-    c, a, d = w * (t * b**2 - r * a), w * a, w * d
 
-    scaled_d = d * np.sqrt(q)
-    matrix, cross = compute_gram(scaled_d), c.T @ d
-    matrix[coefficients] += cross
-    matrix[:, coefficients] += cross.T
-    matrix[coefficients, coefficients] += compute_gram(a) + np.diag(diagonal_terms.sum(axis=0))
+    # With e = c / sqrt(q), the terms in d are (sqrt(q) d + e)(sqrt(q) d + e)' - e e'.
+    a, e = w * a, w * (t * b**2 - r * a) / np.sqrt(np.where(q > 0, q, np.inf))
+    root = design.add_intercept_column(elements.regressors) * (w * np.sqrt(q))
+    root[:, coefficients] += e
+    matrix = elements.compute_gram(root)
+    matrix[coefficients, coefficients] += (
+        elements.compute_gram(a)
+        - elements.compute_gram(e)
+        + np.diag(elements.sum_rows(diagonal_terms))
+    )
     if off_diagonal is not None:
         matrix[coefficients, coefficients] += off_diagonal * (w**2 * (r**2 + q)).sum()
 
-    row_diagonals = np.square(scaled_d, out=scaled_d)
-    row_diagonals[:, coefficients] += diagonal_terms + a * a + 2 * c * d[:, coefficients]
+    row_diagonals = np.square(root, out=root)
+    row_diagonals[:, coefficients] += diagonal_terms + a * a - e * e
     with np.errstate(over="ignore"):
-        return matrix, compute_column_norms(row_diagonals) ** 2
+        return matrix, elements.sum_rows(row_diagonals**2)

@@ -23,6 +23,7 @@ from noiseridge.core.simulation.agreement import (
 )
 from noiseridge.core.simulation.sampling import (
     NoisySample,
+    ScaledDataset,
     draw_elementwise,
     draw_sums,
     sample_rows,
@@ -137,8 +138,11 @@ def simulate_noisy_fit(
         return _build_result(design, None, noise, theta, sampling)
     if dataset is None:
         raise RowsRequiredError
-    sampling = _sample_from_rows(design, dataset, noise, theta, plan)
-    return _build_result(design, dataset, noise, theta, sampling)
+    copy_count = plan.copy_count or choose_default_copy_count(design)
+    scaled = ScaledDataset.from_dataset(design, dataset, noise, copy_count)
+    theta[: int(design.intercept)] -= scaled.offsets @ theta[int(design.intercept) :]
+    sampling = _sample_from_rows(scaled, theta, copy_count, plan)
+    return _build_result(design, scaled, noise, theta, sampling)
 
 
 def _should_sample_wishart(
@@ -167,48 +171,54 @@ def _sample_from_summary(
 
 
 def _sample_from_rows(
-    design: Design, dataset: Dataset, noise: Noise, theta: Vector, plan: SimulationPlan
+    scaled: ScaledDataset, theta: Vector, copy_count: int, plan: SimulationPlan
 ) -> _SamplingResult:
-    copy_count = plan.copy_count or choose_default_copy_count(design)
+    design, noise = scaled.design, scaled.noise
     checkpoints = _choose_checkpoints(design, copy_count, design.row_count)
-    exact = compute_score_covariance(design, dataset, noise, theta)
+    exact = compute_score_covariance(design, scaled, noise, theta)
     event_count = copy_count * exact.effective_row_count * noise.get_min_event_probability()
     has_few_events = event_count < _MIN_EVENT_COUNT
     is_gaussian = isinstance(noise, GaussianKind)
+    must_form_copies = has_few_events or not scaled.is_dense
 
     count_draws: Callable[[int], float]
-    if has_few_events or (plan.is_elementwise and is_gaussian):
+    if must_form_copies or (plan.is_elementwise and is_gaussian):
         compute_scatter = partial(compute_score_scatter, noise, theta) if has_few_events else None
-        draw = partial(draw_elementwise, noise, compute_scatter)
+        draw = partial(draw_elementwise, compute_scatter)
         count_draws = float  # Each copy takes one draw for each element.
     else:
         draw, count_draws = partial(draw_sums, noise), noise.count_draws
-    samples, score_scatter = sample_rows(design, dataset, draw, count_draws, checkpoints, plan.seed)
+    samples, score_scatter = sample_rows(scaled, draw, count_draws, checkpoints, plan.seed)
 
     covariance = exact.matrix
     if has_few_events:
         # One rare large event would cause a false rejection unless it also increased the variance.
         covariance = (2 * exact.matrix + score_scatter / copy_count) / 3
-    is_elementwise = has_few_events or plan.is_elementwise or not is_gaussian
+    is_elementwise = must_form_copies or plan.is_elementwise or not is_gaussian
     return _SamplingResult(samples, covariance, is_elementwise)
 
 
 def _build_result(
-    design: Design, dataset: Dataset | None, noise: Noise, theta: Vector, sampling: _SamplingResult
+    design: Design,
+    scaled: ScaledDataset | None,
+    noise: Noise,
+    theta: Vector,
+    sampling: _SamplingResult,
 ) -> SimulationResult:
     """Fit each sample, and compare the fits with the reference parameters `theta`."""
     fits = [_SampleFit.from_sample(design, sample) for sample in sampling.samples]
     final_fit, final_sample = fits[-1], sampling.samples[-1]
     influence, inverse_root = final_fit.compute_influence()
-    covariance = compute_score_covariance(design, dataset, noise, final_fit.theta).matrix
+    covariance = compute_score_covariance(design, scaled, noise, final_fit.theta).matrix
     variances = np.einsum("ij,ij->i", influence @ covariance, influence) / final_sample.copy_count
     df = np.linalg.norm(design.matrix @ inverse_root) ** 2
     p_value = None
     if sampling.score_covariance is not None:
         p_value = compute_p_value(design, final_sample, theta, sampling.score_covariance)
     reference_coefficients = theta[1:] if design.intercept else theta
+    intercept = final_fit.intercept + (scaled.offsets @ final_fit.coefficients if scaled else 0)
     return SimulationResult(
-        fit=build_linear_fit(design, final_fit.coefficients, float(df), final_fit.intercept),
+        fit=build_linear_fit(design, final_fit.coefficients, float(df), intercept),
         monte_carlo_errors=design.to_data_units(np.sqrt(np.maximum(variances, 0))),
         copy_count=final_sample.copy_count,
         is_elementwise=sampling.is_elementwise,

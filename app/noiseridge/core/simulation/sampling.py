@@ -6,18 +6,16 @@ for all rows at once. A checkpoint is a cumulative copy count at which a summary
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.design import Design
-from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.data.summary import Summary, SummaryAccumulator, summarize_rows
-from noiseridge.core.noise.base import Noise, Sampler, make_generator
+from noiseridge.core.noise.base import Noise, make_generator
 from noiseridge.core.noise.gaussian import GaussianKind, sample_bartlett_factor
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import (
@@ -26,32 +24,60 @@ from noiseridge.core.numerics.linalg import (
     compute_gram,
 )
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
+from noiseridge.core.simulation.noisy_elements import NoisyElements, preserves_zeros
 
 _TASK_ELEMENT_COUNT = 2**23
-# Smaller batches would spend most of their time passing the GIL between threads.
-_BATCH_ELEMENT_COUNT = 2**17
 # A within-row sum of squares below this fraction of the total is cancellation error.
 _CANCELLATION_TOLERANCE = 1e-12
 
 
-@dataclass(frozen=True)
-class ScaledRows:
-    """A chunk of training rows in scaled units.
+class ScaledRows(NamedTuple):
+    """A chunk of training rows in scaled units, with their centered target."""
 
-    `z` holds the scaled features, on which the noise acts. `regressors` holds the same features as
-    they enter the fit, which centers them if it has an intercept.
-    """
-
-    regressors: Matrix
-    z: Matrix
+    elements: NoisyElements
     target: Vector
     weights: Vector
 
+
+@dataclass(frozen=True)
+class ScaledDataset:
+    """The rows of `dataset` as `design` scales them, with `noise` on the active features.
+
+    Unless `is_dense`, the indicators stay sparse. Their regressors are then not centered, but have
+    the means `offsets` (active_count,). A row has `row_length` elements.
+    """
+
+    design: Design
+    dataset: Dataset
+    noise: Noise
+    row_length: int
+    offsets: Vector
+
     @staticmethod
-    def from_rows(design: Design, rows: Rows) -> ScaledRows:
-        regressors = np.ascontiguousarray(design.compute_regressors(rows))
-        z = design.restore_means(regressors)
-        return ScaledRows(regressors, z, design.center_target(rows), design.normalize_weights(rows))
+    def from_dataset(
+        design: Design, dataset: Dataset, noise: Noise, copy_count: int
+    ) -> ScaledDataset:
+        """Return rows that stay sparse if that is possible, and cheaper for `copy_count` copies."""
+        row_length, feature_count = dataset.stored_column_count, noise.feature_count
+        # The sums of any number of dense copies can take feature_count² random numbers a row.
+        if row_length < feature_count and copy_count * row_length < feature_count**2:
+            x, offsets = design.center_features(next(dataset.iter_chunks(1)).x)
+            active = design.active
+            if preserves_zeros(noise, x.select_features(active), design.centers[active]):
+                return ScaledDataset(design, dataset, noise, row_length, offsets[active])
+        return ScaledDataset(design, dataset, noise, feature_count, np.zeros(feature_count))
+
+    @property
+    def is_dense(self) -> bool:
+        return self.row_length == self.noise.feature_count
+
+    def scale_rows(self, rows: Rows) -> ScaledRows:
+        design = self.design
+        x, _ = design.center_features((rows.to_dense() if self.is_dense else rows).x)
+        x = x.divide_columns(design.scales).select_features(design.active)
+        center = design.intercept * design.means[design.active] * x.is_dense
+        elements = NoisyElements(x, center, self.noise)
+        return ScaledRows(elements, design.center_target(rows), design.normalize_weights(rows))
 
 
 @dataclass(frozen=True)
@@ -67,8 +93,8 @@ class ErrorStatistics:
     """Sums over some copies of a chunk of rows."""
 
     sums: Matrix
-    """The sum of each row's errors, (row_count, feature_count)."""
-    gram: Matrix
+    """The sum of each row's errors, (row_count, row_length)."""
+    gram: Matrix | float = 0.0
     """The weighted sum of the errors' outer products, (feature_count, feature_count)."""
     score_scatter: Matrix | float = 0.0
     """The sum of the results of the `ScatterFunction`, if there is one."""
@@ -90,32 +116,22 @@ class _Task(NamedTuple):
     copy_count: int
 
 
-def iter_error_batches(
-    sampler: Sampler, copy_count: int, element_count: int, rng: np.random.Generator
-) -> Iterator[Matrix]:
-    """Yield, in batches, the errors of `copy_count` copies of `element_count` elements each."""
-    for batch in split_range(copy_count, _BATCH_ELEMENT_COUNT // max(element_count, 1)):
-        raise_if_cancelled()
-        yield sampler(batch.stop - batch.start, rng)
-
-
 def draw_elementwise(
-    noise: Noise,
     compute_scatter: ScatterFunction | None,
     rows: ScaledRows,
     copy_count: int,
     rng: np.random.Generator,
 ) -> ErrorStatistics:
     """Return the statistics of `copy_count` copies of `rows`, by sampling every error."""
-    feature_count, is_weighted = noise.feature_count, (rows.weights != 1).any()
-    statistics = ErrorStatistics(np.zeros(rows.z.shape), np.zeros((feature_count, feature_count)))
-    for errors in iter_error_batches(noise.make_sampler(rows.z), copy_count, rows.z.size, rng):
+    elements, is_weighted = rows.elements, (rows.weights != 1).any()
+    statistics = ErrorStatistics(np.zeros(elements.z.shape))
+    for errors in elements.iter_errors(copy_count, rng):
         if compute_scatter:
             statistics.score_scatter += compute_scatter(rows, errors)
         statistics.sums += errors[0] if len(errors) == 1 else errors.sum(axis=0)
         if is_weighted:
             errors *= np.sqrt(rows.weights)[:, None]
-        statistics.gram += compute_gram(errors.reshape(-1, feature_count))
+        statistics.gram += elements.compute_gram(errors)
     return statistics
 
 
@@ -123,14 +139,13 @@ def draw_sums(
     noise: Noise, rows: ScaledRows, copy_count: int, rng: np.random.Generator
 ) -> ErrorStatistics:
     """Return the statistics of `copy_count` copies, sampled directly if `noise` supports that."""
-    if sums := noise.sample_sums(rows.z, rows.weights, copy_count, rng):
+    if sums := noise.sample_sums(rows.elements.z, rows.weights, copy_count, rng):
         return ErrorStatistics(*sums)
-    return draw_elementwise(noise, None, rows, copy_count, rng)
+    return draw_elementwise(None, rows, copy_count, rng)
 
 
 def sample_rows(
-    design: Design,
-    dataset: Dataset,
+    scaled: ScaledDataset,
     draw: DrawFunction,
     count_draws: Callable[[int], float],
     checkpoints: Sequence[int],
@@ -145,26 +160,25 @@ def sample_rows(
         rng = make_generator(seed, task.chunk_index, task.first_copy)
         return task, draw(task.rows, task.copy_count, rng)
 
-    feature_count = design.matrix.shape[1]
+    feature_count = scaled.noise.feature_count
     accumulators = [SummaryAccumulator() for _ in checkpoints]
     gram_increments, between_grams = np.zeros((2, len(checkpoints), feature_count, feature_count))
     score_scatter: Matrix | float = 0.0
-    results = map_in_parallel(run_task, _iter_tasks(design, dataset, count_draws, checkpoints))
+    results = map_in_parallel(run_task, _iter_tasks(scaled, count_draws, checkpoints))
     for _, chunk_results in groupby(results, lambda result: result[0].chunk_index):
         error_sums: Matrix | float = 0.0
         for index, new_results in groupby(chunk_results, lambda result: result[0].checkpoint_index):
             for task, statistics in new_results:
-                rows = task.rows
+                elements, target, weights = task.rows
                 error_sums = error_sums + statistics.sums
                 score_scatter = score_scatter + statistics.score_scatter
                 gram_increments[index] += statistics.gram
             mean_errors = np.divide(error_sums, checkpoints[index])
-            weights = None if design.summary.has_equal_weights else rows.weights
-            mean_rows = Rows(
-                DenseMatrix(rows.regressors + mean_errors), rows.target[:, None], weights
-            )
+            between_grams[index] += elements.compute_gram(mean_errors * np.sqrt(weights)[:, None])
+            mean_rows = Rows(elements.to_matrix(elements.regressors + mean_errors), target[:, None])
+            if not scaled.design.summary.has_equal_weights:
+                mean_rows = replace(mean_rows, weights=weights)
             accumulators[index].add_summary(summarize_rows(mean_rows))
-            between_grams[index] += compute_gram(mean_errors * np.sqrt(rows.weights)[:, None])
     total_grams = np.cumsum(gram_increments, axis=0)
     samples = [
         _build_sample(copy_count, summary, total_grams[index] / copy_count, between_grams[index])
@@ -175,21 +189,20 @@ def sample_rows(
 
 
 def _iter_tasks(
-    design: Design,
-    dataset: Dataset,
+    scaled: ScaledDataset,
     count_draws: Callable[[int], float],
     checkpoints: Sequence[int],
 ) -> Iterator[_Task]:
     """Yield the tasks in order of chunk, then checkpoint, then copy."""
-    feature_count = design.matrix.shape[1]
-    chunk_row_count = max(CACHE_ELEMENT_COUNT // (2 * feature_count), 4 * feature_count)
-    for chunk_index, chunk in enumerate(dataset.iter_chunks(chunk_row_count)):
-        rows = ScaledRows.from_rows(design, chunk)
+    chunk_size = max(CACHE_ELEMENT_COUNT // 2, 4 * scaled.noise.feature_count**2)
+    chunks = scaled.dataset.iter_chunks(chunk_size // scaled.row_length)
+    for chunk_index, rows in enumerate(map(scaled.scale_rows, chunks)):
+        element_count = rows.elements.z.size
         for checkpoint_index, (start, stop) in enumerate(pairwise([0, *checkpoints])):
             new_copy_count = stop - start
             # If the cost does not depend on the copy count, splitting would only multiply it.
             has_constant_cost = count_draws(new_copy_count) == count_draws(2 * new_copy_count)
-            max_copy_count = stop if has_constant_cost else _TASK_ELEMENT_COUNT // rows.z.size
+            max_copy_count = stop if has_constant_cost else _TASK_ELEMENT_COUNT // element_count
             for copies in split_range(new_copy_count, max_copy_count):
                 first_copy, copy_count = start + copies.start, copies.stop - copies.start
                 yield _Task(chunk_index, rows, checkpoint_index, first_copy, copy_count)
