@@ -198,5 +198,6 @@ def test_dropout_bit_counts_match_moments_of_explicit_copies(copies):
 
 def test_dropout_frequency_matches_extreme_rates():
     rates = np.array([0, 1e-4, 0.3, 0.5, 0.9999])
-    dropped = 1 - Dropout(rates).sample_keep_mask(10**7, make_generator(0)).mean(axis=1)
-    assert (np.abs(dropped - rates) <= 4 * np.sqrt(rates * (1 - rates) / 10**7)).all()
+    errors = Dropout(rates).make_sampler(np.ones((1, 5)))(10**6, make_generator(0))
+    dropped = (errors[:, 0] == -1).mean(axis=0)
+    assert (np.abs(dropped - rates) <= 4 * np.sqrt(rates * (1 - rates) / 10**6)).all()

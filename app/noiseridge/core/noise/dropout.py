@@ -13,10 +13,7 @@ from noiseridge.core.noise.base import (
 )
 from noiseridge.core.noise.mask_counts import sample_dropout_sums, should_count_masks
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
-
-_BYTE_VALUE_COUNT = 256
-_BYTES_PER_WORD = 8
+from noiseridge.core.numerics.arrays import Matrix, Vector
 
 
 class Dropout(MultiplicativeKind):
@@ -63,30 +60,13 @@ class Dropout(MultiplicativeKind):
             ),
         )
 
-    def sample_keep_mask(self, sample_count: int, rng: np.random.Generator) -> Mask:
-        """Return a mask of the kept elements, with shape (feature_count, sample_count).
-
-        One random byte decides 255 of 256 elements, and a random float breaks the remaining ties.
-        """
-        integer_parts, fractional_parts = np.divmod(self.levels * _BYTE_VALUE_COUNT, 1)
-        thresholds = integer_parts.astype(np.uint8)[:, None]
-        element_count = self.feature_count * sample_count
-        words = rng.bit_generator.random_raw(element_count // _BYTES_PER_WORD + 1)
-        random_bytes = words.view(np.uint8)[:element_count].reshape(-1, sample_count)
-        keep_mask: Mask = random_bytes > thresholds
-        ties = np.flatnonzero(random_bytes == thresholds)
-        keep_mask.ravel()[ties] = rng.random(len(ties)) >= fractional_parts[ties // sample_count]
-        return keep_mask
-
     def make_sampler(self, z: Matrix) -> Sampler:
-        clean_values = np.asfortranarray(z)
-        kept_values = clean_values / (1 - self.levels)
+        kept_values = z / (1 - self.levels)
 
         def sample_errors(copy_count: int, rng: np.random.Generator) -> Matrix:
-            keep_mask = self.sample_keep_mask(copy_count * len(z), rng).view(np.uint8)
-            errors = keep_mask.astype(float).T.reshape(copy_count, *z.shape)
-            errors *= kept_values
-            errors -= clean_values
+            errors = rng.random((copy_count, *z.shape))
+            np.multiply(errors >= self.levels, kept_values, out=errors)
+            errors -= z
             return errors
 
         return sample_errors

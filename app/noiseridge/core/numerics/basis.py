@@ -9,12 +9,8 @@ from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import (
     compute_column_norms,
-    is_evenly_scaled,
     multiply_matrices,
 )
-
-# Below this reciprocal condition number, unpivoted QR of A' loses the small columns of A.
-_MIN_RECIPROCAL_CONDITION = 1e-5
 
 
 @dataclass(frozen=True)
@@ -54,10 +50,7 @@ def compute_basis(a: Matrix, tolerance: Vector) -> Basis:
     if not a.size:
         return _make_empty_basis(row_count, column_count)
     raise_if_cancelled()
-    if row_count >= column_count:
-        full_rank_basis = _try_full_column_rank(a, tolerance)
-    else:
-        full_rank_basis = _try_full_row_rank(a, tolerance)
+    full_rank_basis = _try_full_column_rank(a, tolerance) if row_count >= column_count else None
     return full_rank_basis or _compute_pivoted_basis(a, tolerance)
 
 
@@ -71,26 +64,12 @@ def _try_full_column_rank(a: Matrix, tolerance: Vector) -> Basis | None:
         left, core = lapack.factorize_qr(a)
     else:
         left, core = np.eye(*a.shape), a[: a.shape[1]]
-    return Basis(left, core, None) if _estimate_min_singular_value(core / tolerance) > 1 else None
-
-
-def _try_full_row_rank(a: Matrix, tolerance: Vector) -> Basis | None:
-    """Return the unpivoted LQ of the wide matrix `a`, or None if inaccurate or rank deficient."""
-    right, upper = lapack.factorize_qr(a.T)
-    min_singular_value = _estimate_min_singular_value(upper)
-    is_well_conditioned = min_singular_value > _MIN_RECIPROCAL_CONDITION * np.linalg.norm(upper)
-    is_accurate = is_well_conditioned or is_evenly_scaled(a)
-    if is_accurate and min_singular_value > np.linalg.norm(tolerance):
-        return Basis(np.eye(len(a)), upper.T, right)
-    return None
-
-
-def _estimate_min_singular_value(upper: Matrix) -> float:
-    """Return a lower bound for the triangular matrix `upper`, from the norm of its inverse."""
-    if not np.diag(upper).all():
-        return 0.0
+    if not np.diag(core).all():
+        return None
+    # The norm of the inverse bounds the reciprocal of the smallest singular value.
     with np.errstate(all="ignore"):
-        return float(1 / np.linalg.norm(lapack.invert_upper(upper)))
+        is_full_rank = np.linalg.norm(lapack.invert_upper(core / tolerance)) < 1
+    return Basis(left, core, None) if is_full_rank else None
 
 
 def _compute_pivoted_basis(a: Matrix, tolerance: Vector) -> Basis:
