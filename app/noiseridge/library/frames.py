@@ -13,7 +13,7 @@ import pyarrow as pa
 from noiseridge.tables.columns.categories import normalize_label
 from noiseridge.tables.columns.numbers import is_numeric_column
 from noiseridge.tables.fork_safety import claim_polars_pool
-from noiseridge.tables.formats.workbook import format_without_separator
+from noiseridge.tables.formats.workbook import format_numbers
 
 # pandas takes as long to hand over one column as to copy a few thousand cells. The columns of a
 # frame that is at most this tall are therefore copied together.
@@ -110,21 +110,18 @@ def to_arrow_array(values: Any) -> Any:
     if hasattr(getattr(values, "dtype", None), "categories"):
         return _convert_categories(getattr(values, "array", values))
     cells = [None if is_null(value) else value for value in values]
+    labels = [None if cell is None else normalize_label(cell) for cell in cells]
+    indices = [
+        index for index, cell in enumerate(cells) if isinstance(cell, float) and math.isfinite(cell)
+    ]
     # Among texts such as "1,5", the float 1.234 must not be read as 1234.
-    is_numeric = any(isinstance(cell, float) for cell in cells) and is_numeric_column(
-        [normalize_label(cell) for cell in cells if cell is not None]
-    )
-    return pa.array([_format_cell(cell, is_numeric) for cell in cells], pa.string())
-
-
-def _format_cell(value: object, is_numeric: bool) -> str | None:
-    """Return the text of `value`, in a column of mixed types.
-
-    If the column `is_numeric`, a float's text has the same value under either decimal separator.
-    """
-    if isinstance(value, float) and is_numeric and math.isfinite(value):
-        return format_without_separator(float(value))
-    return None if value is None else normalize_label(value)
+    if indices and is_numeric_column([label for label in labels if label is not None]):
+        claim_polars_pool()
+        numbers = pl.Series([cells[index] for index in indices])
+        texts = format_numbers(numbers, np.zeros(len(indices), int), allow_separator=False)
+        for index, text in zip(indices, texts, strict=True):
+            labels[index] = text
+    return pa.array(labels, pa.string())
 
 
 def _convert_categories(values: Any) -> pa.DictionaryArray:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
@@ -11,7 +10,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from noiseridge.core.numerics.arrays import Mask
+from noiseridge.core.numerics.arrays import Indices, Mask
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.tables.formats.table import (
     SAMPLE_ROW_COUNT,
@@ -111,24 +110,25 @@ class WorkbookTable(Table):
         symbols = np.full(len(text), "")
         for unit, mask in unit_masks.items():
             symbols[mask] = "%" if unit == FRACTION else unit if is_numeric or unit == "%" else ""
-        if FRACTION in unit_masks:
-            # Multiplying by 100 would turn 0.07 into 7.000000000000001.
-            percentages = numbers.map_elements(
-                lambda x: float(Decimal(repr(x)).scaleb(2)), pl.Float64
-            )
-            numbers = percentages.zip_with(pl.Series(unit_masks[FRACTION]), numbers)
-        if is_numeric:
-            digits = numbers.map_elements(format_without_separator, pl.String)
-        else:
-            digits = numbers.cast(pl.String).str.strip_suffix(".0")
-        return (digits + pl.Series(symbols, dtype=pl.String)).fill_null(text)
+        exponents = 2 * unit_masks.get(FRACTION, np.zeros(len(text), bool))
+        digits = format_numbers(numbers, exponents, allow_separator=not is_numeric)
+        return (digits + pl.Series(symbols, dtype=pl.String)).fill_null(text).alias(text.name)
 
 
-def format_without_separator(number: float) -> str:
-    """Return 1.234 as "1234e-3", which has the same value under either decimal separator."""
-    is_negative, digits, exponent = Decimal(repr(number).removesuffix(".0")).as_tuple()
-    sign = "-" if is_negative else ""
-    return sign + "".join(map(str, digits)) + (f"e{exponent}" if exponent else "")
+def format_numbers(numbers: pl.Series, exponents: Indices, *, allow_separator: bool) -> pl.Series:
+    """Return the text of `numbers` times 10 to the `exponents`, with no rounding error.
+
+    Without `allow_separator`, 1.234 is "1234e-3", which is the same under either decimal separator.
+    """
+    parts = numbers.cast(pl.String).str.extract_groups(r"^(-?\d+)\.?(\d*)e?(.*)$")
+    integer, fraction, exponent = parts.struct.unnest()
+    exponent = exponent.cast(pl.Int64, strict=False).fill_null(0) - fraction.str.len_bytes()
+    digits = (integer + fraction).str.replace(r"^(-?)0+(\d)", "${1}${2}")
+    scientific = digits + "e" + (exponent + pl.Series(exponents)).cast(pl.String)
+    plain = scientific.cast(pl.Float64).cast(pl.String).str.strip_suffix(".0")
+    if allow_separator:
+        return plain
+    return scientific.zip_with(plain.str.contains(".", literal=True), plain)
 
 
 def _choose_sheet(workbook: fastexcel.ExcelReader, read_options: ReadOptions) -> _Sheet:

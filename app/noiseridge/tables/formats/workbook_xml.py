@@ -17,11 +17,10 @@ MERGED = "#MERGED!"
 # The mark of a cell whose number format shows 0.15 as 15%. A "%" is one that shows 15 as 15%.
 FRACTION = "fraction"
 
-# A pattern that can scan far starts at "<" and does not backtrack, so its time is linear.
-_CELL_START = rb"<(?:\w++:)?c(?=\s)"
+# Each pattern stops at the next position where it could start, so its time is linear.
 # The start tag of a nonempty cell. Its groups are the column letters, the row number, and all
 # attributes.
-_CELL_TAG = _CELL_START + rb"""(?=[^<>]*?\sr=["']([A-Za-z]++)(\d++))([^<>]*+)(?<!/)>"""
+_CELL_TAG = rb"""<(?:\w++:)?c(?=\s)(?=[^<>]*?\sr=["']([A-Za-z]++)(\d++))([^<>]*+)(?<!/)>"""
 _FORMULA_ELEMENT = rb"\s*<[\w:]*f\b[^<>]*(?:/>|>[^<]*</[\w:]*f>)"
 _NONEMPTY_CELL = re.compile(_CELL_TAG)
 # The fourth group is the formula's cached value.
@@ -30,9 +29,7 @@ _CELL_WITH_VALUE = re.compile(
     _CELL_TAG + rb"(?:" + _FORMULA_ELEMENT + rb")?\s*<[\w:]*(?:is>|v>[^<])"
 )
 _MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):([A-Z]+)(\d+)""")
-_SHARED_STRING_INDEX = re.compile(
-    _CELL_START + rb"""(?=[^<>]*?\st=["']s["'])[^<>]*+>\s*<[\w:]*v>(\d+)"""
-)
+_SHARED_STRING_INDEX = re.compile(rb"""t=["']s["'](?:(?!t=["']s["'])[^<>])*+>\s*<[\w:]*v>(\d+)""")
 _SHARED_STRING_END = re.compile(rb"</[\w:]*si>|<[\w:]*si/>")
 _STYLE_INDEX = re.compile(rb"""\ss=["'](\d{1,9})""")
 # The parts of a number format that are not shown: padding, and the start of "[$€-407]".
@@ -97,10 +94,15 @@ def find_marked_cells(
             for column in range(start, min(_to_column_index(right) - column_offset + 1, shape[1])):
                 masks[column, mark][int(top) - 1 : int(bottom)] = True
 
+    row_numbers: dict[tuple[bytes, bytes], list[int]] = defaultdict(list)
     for letters, row_number, attributes in cells if units else ():
         style = _STYLE_INDEX.search(attributes)
-        if unit := units.get(int(style[1]) if style else 0):
-            mark_range(letters, row_number, letters, row_number, unit)
+        row_numbers[letters, style[1] if style else b"0"].append(int(row_number))
+    for (letters, style_index), numbers in row_numbers.items():
+        column, rows = _to_column_index(letters) - column_offset, np.array(numbers) - 1
+        rows = rows[(header_index < rows) & (rows < shape[0])]
+        if (unit := units.get(int(style_index))) and len(rows) and column < shape[1]:
+            masks[column, unit][rows] = True
     # A library that cannot evaluate formulas caches 0 for each, and requests a recalculation.
     needs_recalculation = b"calcPr" not in workbook_xml or _RECALCULATE_ON_LOAD.search(workbook_xml)
     zero_is_placeholder = needs_recalculation and all(
