@@ -24,7 +24,7 @@ def test_bounds_of_one_bin_are_order_statistics(row_count, coverage, rank):
 @pytest.mark.parametrize(("row_count", "is_supported"), [(18, False), (19, True)])
 def test_coverage_needs_enough_rows(row_count, is_supported):
     quantiles = ResidualQuantiles.from_residuals(np.zeros(row_count), np.arange(row_count, 0.0, -1))
-    assert quantiles.supports_coverage(0.9) == is_supported
+    assert (quantiles.max_coverage >= 0.9) == is_supported
 
 
 def test_counts_equal_repeated_rows():
@@ -43,6 +43,14 @@ def test_only_ratios_of_relative_weights_matter(scale):
     actual = ResidualQuantiles.from_residuals(predictions, residuals, np.full(600, scale))
     expected = ResidualQuantiles.from_residuals(predictions, residuals)
     np.testing.assert_equal(vars(actual), vars(expected))
+
+
+def test_bounds_are_ordered_under_unequal_weights():
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        predictions, residuals, log_weights = rng.normal(size=(3, rng.integers(2, 1000)))
+        quantiles = ResidualQuantiles.from_residuals(predictions, residuals, np.exp(log_weights))
+        assert (quantiles.lower <= quantiles.upper).all(), seed
 
 
 def test_relative_weights_give_weighted_coverage():
@@ -83,7 +91,7 @@ def test_coverage_too_high_for_a_bin_uses_all_rows():
     rng = np.random.default_rng(0)
     predictions, residuals = 100 * rng.normal(size=500), rng.normal(size=500)
     quantiles = ResidualQuantiles.from_residuals(predictions, residuals)
-    assert quantiles.supports_coverage(0.995)
+    assert quantiles.max_coverage >= 0.995
     lower, upper = quantiles.compute_bounds(predictions, 0.995)
     assert lower - predictions == pytest.approx(np.full(500, residuals.min()))
     assert upper - predictions == pytest.approx(np.full(500, residuals.max()))

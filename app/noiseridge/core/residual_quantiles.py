@@ -1,6 +1,7 @@
 """Prediction intervals from the quantiles of out-of-fold residuals, in bins of the prediction."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -72,20 +73,25 @@ class ResidualQuantiles:
         upper = np.where(has_enough_rows, upper, np.maximum(upper, pooled[1]))
         return ResidualQuantiles(row_count, edges, lower, upper)
 
-    def supports_coverage(self, coverage: float) -> bool:
-        """Return whether there were enough residuals for bounds with that `coverage`."""
-        return bool(_compute_tail_ranks(self.row_count, coverage) >= 1)
+    @property
+    def max_coverage(self) -> float:
+        """The coverage of the smallest and the largest residual, above which no bound is known."""
+        return max(self.row_count - 1, 0) / (self.row_count + 1)
 
     def compute_bounds(self, predictions: Vector, coverage: float) -> Matrix:
         """Return the lower and upper bounds of `predictions`, with shape (2, row_count)."""
-        bin_indices = np.zeros(len(predictions), np.int8)
-        for edge in self.edges:  # For so few edges, this is several times faster than a search.
-            bin_indices += predictions > edge
-        indices = np.arange(len(COVERAGES))
-        weights = np.maximum(1 - np.abs(indices - np.interp(coverage, COVERAGES, indices)), 0)
-        bounds = np.array([self.lower @ weights, self.upper @ weights]).take(bin_indices, axis=1)
+        # For so few edges, this is several times faster than a search.
+        bin_indices = (predictions > self.edges[:, None]).sum(axis=0, dtype=np.int8)
+        bounds: Matrix = np.dot([self.lower, self.upper], _weigh_coverages(coverage))
+        bounds = bounds.take(bin_indices, axis=1)
         bounds += predictions
         return bounds
+
+
+@lru_cache
+def _weigh_coverages(coverage: float) -> Vector:
+    """Return the weights of `COVERAGES` that interpolate `coverage`."""
+    return np.array([np.interp(coverage, COVERAGES, unit) for unit in np.eye(len(COVERAGES))])
 
 
 def _compute_bounds(residuals: Vector, counts: Vector, sizes: Indices) -> tuple[Matrix, Mask]:
@@ -93,17 +99,12 @@ def _compute_bounds(residuals: Vector, counts: Vector, sizes: Indices) -> tuple[
 
     `residuals` lists the bins in turn, each sorted, and `sizes` has their lengths. The bounds have
     shape (2, bin_count, coverage_count). The mask is false where k is 0, and the bounds are then
-    the extremes.
+    the extremes. k is the largest rank for which the bounds have at least the coverage.
     """
     totals, stops = np.concatenate([[0], counts]).cumsum(), sizes.cumsum()[:, None]
     starts = stops - sizes[:, None]
-    ranks = _compute_tail_ranks(totals[stops] - totals[starts], COVERAGES)
+    ranks = np.floor(np.round((totals[stops] - totals[starts] + 1) * (1 - COVERAGES) / 2, 6))
     lower = totals.searchsorted(totals[starts] + ranks - 1e-6)
     upper = totals.searchsorted(totals[stops] - ranks + 1e-6, side="right")
-    return residuals[np.clip(np.array([lower, upper]) - 1, starts, stops - 1)], ranks >= 1
-
-
-def _compute_tail_ranks(row_count: Matrix | float, coverages: Vector | float) -> Vector:
-    """Return the largest k for which the k-th smallest and largest row enclose each coverage."""
-    ranks: Vector = np.floor(np.round((row_count + 1) * (1 - coverages) / 2, 6))
-    return ranks
+    indices = np.sort([lower, upper], axis=0) - 1  # Fractional counts can cross at the median.
+    return residuals[np.clip(indices, starts, stops - 1)], ranks >= 1

@@ -119,9 +119,7 @@ def build_read_options(
 ) -> ReadOptions:
     """Return `file_options` with the column roles and the missing-value markers of the model."""
     marker_levels = [
-        marker
-        for marker in DEFAULT_MISSING_MARKERS
-        if any(marker in indices for indices in levels.values())
+        text for known in levels.values() for text in known.keys() & DEFAULT_MISSING_MARKERS
     ]
     # A model from version 1 always has a `first_index`, so the feature names must confirm it.
     is_svmlight_model = columns.inputs[0] == f"x{columns.first_index}"

@@ -1,9 +1,10 @@
 """Parse the values of JSON objects by the rules of a file's cells, each object as its own file."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import partial
+from itertools import compress
 from numbers import Real
 from types import NoneType
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from noiseridge.core.data.typical_range import TypicalRange
-from noiseridge.core.numerics.arrays import Indices, Matrix
+from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 from noiseridge.refusals import quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns import numbers
@@ -45,21 +46,20 @@ class RecordParser:
 
     def parse_numbers(self, records: Sequence[Record], names: Sequence[str]) -> Matrix:
         """Return the values of the numeric inputs `names`, with NaN for a missing one."""
-        cells = [record.get(name) for record in records for name in names]
-        symbols = np.zeros(len(cells), np.uint16)
-        text_types = {kind for kind in set(map(type, cells)) if not issubclass(kind, _NUMBER_TYPES)}
-        if text_types:
-            is_text = [type(cell) in text_types for cell in cells]
-            self._parse_texts(cells, np.flatnonzero(is_text).tolist(), names, symbols)
+        flat_cells = [record.get(name) for record in records for name in names]
+        cells = np.fromiter(flat_cells, object).reshape(len(records), len(names))
+        symbols = np.zeros(cells.shape, np.uint16)
+        types = set(map(type, flat_cells))
+        if text_types := {kind for kind in types if not issubclass(kind, _NUMBER_TYPES)}:
+            is_text = np.fromiter(map(text_types.__contains__, map(type, flat_cells)), bool)
+            self._parse_texts(cells, is_text.reshape(cells.shape), names, symbols)
         try:
-            values = np.array(cells, float)
+            values = cells.astype(float)
         except OverflowError:  # A Decimal becomes infinite, which is rejected with its position.
-            values = np.array(
-                [Decimal(cell) if type(cell) is int else cell for cell in cells], float
-            )
-        values = values.reshape(len(records), len(names))
+            widen = np.frompyfunc(lambda cell: Decimal(cell) if type(cell) is int else cell, 1, 1)
+            values = widen(cells).astype(float)
         if text_types or self._columns.units:
-            self._check_units(values, symbols.reshape(values.shape), names)
+            self._check_units(values, symbols, names)
         return values
 
     def parse_labels(
@@ -85,45 +85,31 @@ class RecordParser:
         return codes.T
 
     def _parse_texts(
-        self, cells: list[Any], text_indices: list[int], names: Sequence[str], symbols: Indices
+        self, cells: np.ndarray, is_text: Mask, names: Sequence[str], symbols: Indices
     ) -> None:
-        """Replace the `cells` at `text_indices` by numbers, and set their entries of `symbols`."""
+        """Replace the `cells` where `is_text` by numbers, and set their entries of `symbols`."""
         claim_polars_pool()
-        indices_by_row, indices_by_separator = defaultdict(list), defaultdict(list)
-        for index in text_indices:
-            row, column = divmod(index, len(names))
-            cells[index] = format_value(cells[index], row, names[column])
-            indices_by_row[row].append(index)
-        for row, indices in indices_by_row.items():
-            texts = {names[index % len(names)]: cells[index] for index in indices}
-            indices_by_separator[self._find_separator(texts, row)] += indices
-        for separator, indices in indices_by_separator.items():
-            values, symbols[indices] = numbers.parse_numbers(
-                pl.Series([cells[index] for index in indices]),
-                lambda: separator,  # noqa: B023
+        rows, columns = (indices.tolist() for indices in np.nonzero(is_text))
+        texts = map(format_value, cells[is_text], rows, [names[i] for i in columns], strict=True)
+        cells[is_text] = np.fromiter(texts, object)
+        separators = np.full((len(cells), 1), self._read_options.decimal or ".")
+        if not self._read_options.decimal:
+            had_comma = self._columns.decimal == ","  # In training, "1.500" was 1500.
+            pairs = zip(rows, cells[is_text], strict=True)
+            for row in sorted({row for row, text in pairs if had_comma or "," in text}):
+                row_texts = dict(compress(zip(names, cells[row], strict=True), is_text[row]))
+                separators[row] = _find_separator(row_texts, row, had_comma)
+        for separator in set(separators[rows, 0].tolist()):
+            is_selected = is_text & (separators == separator)
+            values, symbols[is_selected] = numbers.parse_numbers(
+                pl.Series(cells[is_selected].tolist()),
+                partial(str, separator),
                 self._read_options.get_missing_markers(),
             )
-            for index, value in zip(indices, values.tolist(), strict=True):
-                if abs(value) == np.inf:
-                    row, column = divmod(index, len(names))
-                    raise _make_not_a_number_error(cells[index], row, names[column])
-                cells[index] = value
-
-    def _find_separator(self, texts: Mapping[str, str], row: int) -> str:
-        """Return the decimal separator of one record, whose numeric `texts` are given by name."""
-        had_comma = self._columns.decimal == ","  # In training, "1.500" was 1500.
-        if self._read_options.decimal or not (had_comma or "," in "".join(texts.values())):
-            return self._read_options.decimal or "."
-        if separator := numbers.infer_decimal_separator(texts.values()):
-            return separator
-        for name, text in texts.items():
-            if numbers.is_number(text) and ("," in text or (had_comma and "." in text)):
-                reason = (
-                    f"{quote_text(text)} could have a decimal separator or a thousands separator. "
-                    'Set `decimal` to "." or ",".'
-                )
-                raise RowError(row, "ambiguous_number", reason, name, ("decimal",))
-        return "."
+            if np.isinf(values).any():
+                row, column = np.argwhere(is_selected)[np.isinf(values).argmax()].tolist()
+                raise _make_not_a_number_error(cells[row, column], row, names[column])
+            cells[is_selected] = values
 
     def _check_units(self, values: Matrix, symbols: Indices, names: Sequence[str]) -> None:
         """Reject a value whose unit contradicts training. `symbols` has code points, or 0."""
@@ -150,6 +136,20 @@ def format_value(value: object, row: int, name: str) -> str | None:
     if _SURROGATE.search(text := normalize_label(value)):
         raise RowError(row, "invalid_data", "The text is not valid Unicode. Correct it.", name)
     return text
+
+
+def _find_separator(texts: Mapping[str, str], row: int, had_comma: bool) -> str:
+    """Return the decimal separator of one record, whose numeric `texts` are given by name."""
+    if separator := numbers.infer_decimal_separator(texts.values()):
+        return separator
+    for name, text in texts.items():
+        if numbers.is_number(text) and ("," in text or (had_comma and "." in text)):
+            reason = (
+                f"{quote_text(text)} could have a decimal separator or a thousands separator. "
+                'Set `decimal` to "." or ",".'
+            )
+            raise RowError(row, "ambiguous_number", reason, name, ("decimal",))
+    return "."
 
 
 def _make_not_a_number_error(text: str, row: int, name: str) -> RowError:

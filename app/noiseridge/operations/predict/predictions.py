@@ -70,15 +70,13 @@ class Predictions:
         self.passthrough: list[str] = list(dict.fromkeys(request.passthrough or ()))
         self.notes: list[Note] = []
         self._missing = request.missing
-        self._read_options = build_read_options(
-            model.prepared.columns, model.prepared.level_indices, request.to_file_read_options()
-        )
+        self._markers = [*model.missing_values, *(request.missing_values or ())]
         self.rows = self._open_rows(request, partitions)
 
     def map_chunks[Result](self, function: Callable[[PredictedRows], Result]) -> Iterator[Result]:
         """Yield `function` of each chunk's predictions, in order. It runs on the thread pool."""
         model = self.model.prepared
-        markers = parse_numeric_markers(self._read_options.missing_values)
+        markers = parse_numeric_markers(self._markers)
 
         def process_chunk(chunk: tuple[int, DecodedRows]) -> tuple[Result, int, EncodedRows]:
             first_row, decoded = chunk
@@ -121,26 +119,27 @@ class Predictions:
         )
 
     def _open_rows(self, request: Any, partitions: Sequence[InputPartition]) -> RowSource:
-        model, options = self.model.prepared, self._read_options
+        model = self.model.prepared
         if len(partitions) > 1:
             message = f"`predict` reads one file, not {len(partitions):,}. Call it for each file."
             raise make_data_error("x", message)
-        if partitions:
-            table = open_table(partitions[0].content, options)
-            if isinstance(table, SparseRows):
-                x = align_sparse_features(table, options.first_index, model.columns, self.notes)
-                return ArrayRows(x, None, model)
-            typical_range = model.input_layout.typical_range
-            return TableRows(table, options, model.columns, model.level_indices, typical_range)
-        data: NewRows = request.data
-        if data.records is None:
+        data: NewRows | None = None if partitions else request.data
+        if data is not None and data.records is None:
             if data.x is None and data.sparse is None:
                 raise make_data_error("records", "Send the rows as `records`, `x` or `sparse`.")
             return ArrayRows.from_data(data, model)
-        for name, value in data:
-            if value is not None and name != "records":
-                raise make_data_error(name, f"`records` are the rows. Remove `{name}`.")
-        return RecordRows(data.records, model, options)
+        columns, levels = model.columns, model.level_indices
+        options = build_read_options(columns, levels, request.to_file_read_options())
+        if data is not None and data.records is not None:
+            for name, value in vars(data).items():
+                if value is not None and name != "records":
+                    raise make_data_error(name, f"`records` are the rows. Remove `{name}`.")
+            return RecordRows(data.records, model, options)
+        table = open_table(partitions[0].content, options)
+        if isinstance(table, SparseRows):
+            x = align_sparse_features(table, options.first_index, columns, self.notes)
+            return ArrayRows(x, None, model)
+        return TableRows(table, options, columns, levels, model.input_layout.typical_range)
 
     def _iter_chunks(self) -> Iterator[tuple[int, DecodedRows]]:
         """Yield the index of each chunk's first row, and its rows."""
@@ -152,9 +151,8 @@ class Predictions:
                 cached_count = _DENSE_CHUNK_ELEMENT_COUNT // max(column_count, 1)
                 max_row_count = min(max_row_count, max(cached_count, _MIN_DENSE_CHUNK_ROW_COUNT))
             for rows in split_range(row_count, max_row_count):
-                numbers = (
-                    x[rows] if row_count > max_row_count else x
-                )  # Slicing copies a CSR matrix.
+                # Slicing would copy a CSR matrix.
+                numbers = x[rows] if row_count > max_row_count else x
                 chunk = DecodedRows(numbers, None if codes is None else codes[rows])
                 yield first_row + rows.start, chunk
             first_row += row_count
@@ -183,9 +181,8 @@ class Predictions:
             quantiles.compute_bounds(means[:, fit], self.interval or 0)
             for fit, quantiles in enumerate(self._quantiles)
         ]
-        return PredictedRows(
-            means, class_indices, predictors, list(np.dstack(bounds)) if bounds else []
-        )
+        stacked = np.array(bounds).transpose(1, 2, 0) if bounds else ()
+        return PredictedRows(means, class_indices, predictors, list(stacked))
 
 
 def _get_quantiles(model: Model, coverage: float) -> list[ResidualQuantiles]:
@@ -199,13 +196,10 @@ def _get_quantiles(model: Model, coverage: float) -> list[ResidualQuantiles]:
             "`interval` needs the out-of-fold residuals of training, which this model lacks. "
             "Train it again from rows, with `cv` and `tune` in place of a fixed `penalty`."
         )
-    elif not all(fit.supports_coverage(coverage) for fit in quantiles):
-        row_count = min(fit.row_count for fit in quantiles)
-        max_coverage = 1000 * max(row_count - 1, 0) // (row_count + 1) / 1000
+    elif coverage > (max_coverage := min(fit.max_coverage for fit in quantiles)):
         message = (
-            f"`interval` is {coverage:g}, but the {row_count:,.0f} rows that training "
-            f"cross-validated support at most {max_coverage:g}. "
-            "Lower it, or train on more rows."
+            f"`interval` is {coverage:g}, but training cross-validated too few rows for more than "
+            f"{max_coverage * 1000 // 1 / 1000:g}. Lower it, or train on more rows."
         )
     else:
         return quantiles

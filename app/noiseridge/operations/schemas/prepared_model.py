@@ -71,26 +71,23 @@ class PreparedModel:
         if markers:
             x = _replace_markers(x, markers, is_numeric)
         rows, columns, values = layout.typical_range.find_atypical_cells(x)
+        if not len(values) and (codes is None or codes.min(initial=0) >= 0):
+            return EncodedRows(self._compute_predictors(layout, x, codes), rows, None, {})
+
         _check_values(layout, rows, columns, values)
         is_missing = np.isnan(values)
         noted_columns = {"extrapolation": columns[~is_missing]}
         rows, columns = rows[is_missing], columns[is_missing]
-
         effects = np.zeros(1)
         if layout.can_impute[columns].any():
             x, numbers = x.copy(), x[:, is_numeric]
             x[:, is_numeric] = self._impute_numbers(numbers)
             if self.missing_effects:
                 effects = np.isnan(numbers) @ self._number_effects
-        predictors = layout.fits.compute_predictors(x)
-        predictors += effects
         if codes is not None:
-            for level_effects, column_codes in zip(self._level_effects, codes.T, strict=True):
-                predictors += level_effects.take(column_codes, axis=0)
             noted_columns["unseen_levels"] = x.shape[1] + np.nonzero(codes == UNSEEN_CODE)[1]
             label_rows, categories = np.nonzero(codes == MISSING_CODE)
             rows, columns = np.append(rows, label_rows), np.append(columns, x.shape[1] + categories)
-
         is_imputed = layout.can_impute[columns]
         noted_columns["values_filled"] = columns[is_imputed]
         rows, columns = rows[~is_imputed], columns[~is_imputed]
@@ -101,7 +98,9 @@ class PreparedModel:
             for code, indices in noted_columns.items()
             if len(indices)
         }
-        return EncodedRows(predictors, rows, first, counts)
+        return EncodedRows(
+            self._compute_predictors(layout, x, codes) + effects, rows, first, counts
+        )
 
     def fill_caches(self) -> None:
         """Do now the work on all features that the first request would otherwise do."""
@@ -176,6 +175,13 @@ class PreparedModel:
         typical.lower[is_boolean], typical.upper[is_boolean] = 0, 1
         can_impute = self.is_numeric & (self.columns.fills is not None and not is_sparse)
         return Layout(features, self.fits, typical, is_boolean, can_impute)
+
+    def _compute_predictors(self, layout: Layout, x: Any, codes: Indices | None) -> Matrix:
+        predictors = layout.fits.compute_predictors(x)
+        if codes is not None:
+            for level_effects, column_codes in zip(self._level_effects, codes.T, strict=True):
+                predictors += level_effects.take(column_codes, axis=0)
+        return predictors
 
     def _impute_numbers(self, numbers: Matrix) -> Matrix:
         if self.columns.imputer is None:

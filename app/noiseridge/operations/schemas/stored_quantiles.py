@@ -23,7 +23,7 @@ class Quantiles(RequestModel):
     """What is added to a prediction to give its upper bound."""
 
     def to_core(self) -> ResidualQuantiles:
-        return ResidualQuantiles(**dict(self))
+        return ResidualQuantiles(**vars(self))
 
     def is_valid(self) -> bool:
         """Return whether there are ordered, finite bounds for each bin and coverage."""
