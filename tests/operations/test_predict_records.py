@@ -156,7 +156,6 @@ def test_memory_for_a_short_record_does_not_follow_the_model():
     fields = {"feature_names": names, "coefficients": np.ones((1, len(names)))}
     model = noiseridge.Model.model_validate(EXAMPLE_MODEL | fields)
     model.prepared.fill_caches()
-    predict_values([{"x1": 1}], model, missing="drop")  # This imports what is imported lazily.
     tracemalloc.start()
     error = assert_rejected("predict", [{"x1": 1, "X2": 1, "id": 7}], model=model)
     dropped = predict_values([{"x5": 1}] * 3, model, missing="drop")

@@ -52,14 +52,18 @@ class NameIndex:
 
     def find_name(self, name: str) -> str | None:
         """Return `name` if it is in `names`, or else the only one with its key, or else None."""
-        return name if name in self._names else self._names_by_key.get(to_name_key(name))
+        if name in self._names:
+            return name
+        key = to_name_key(name)
+        return self._names_by_key.get(key, str(key) if key in self._names else None)
 
     @cached_property
     def _names_by_key(self) -> dict[Decimal | str, str | None]:
         names: dict[Decimal | str, str | None] = {}
         for name in self._names:
-            key = to_name_key(name)
-            names[key] = None if key in names else name
+            # A name that is its own key is left out, which spares a wide model much memory.
+            if (key := to_name_key(name)) != name:
+                names[key] = None if key in names or key in self._names else name
         return names
 
 

@@ -1,7 +1,7 @@
 """Decode new rows that are a dense or sparse matrix of features."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 from typing import Any, override
 
 import polars as pl
@@ -12,6 +12,7 @@ from noiseridge.operations.predict.schemas import FrameRows
 from noiseridge.operations.schemas.data import FeatureData, make_data_error
 from noiseridge.operations.schemas.prepared_model import PreparedModel
 from noiseridge.refusals import InvalidInputError, format_names
+from noiseridge.tables.columns.notes import MAX_LISTED_COLUMN_COUNT
 from noiseridge.tables.row_source import DecodedRows, RowPosition, RowSource, format_cells
 
 
@@ -79,8 +80,9 @@ def _align_features(data: FeatureData, model: PreparedModel) -> Any:
         return x
     names = data.resolve_feature_names(feature_count)
     indices = add_model_names(dict(zip(names, count())), model, "/data/feature_names")
-    if absent_names := [name for name in expected_names if name not in indices]:
-        message = f"`feature_names` lacks {format_names(absent_names)}, which the model needs."
+    absent = (name for name in expected_names if name not in indices)
+    if absent_names := list(islice(absent, MAX_LISTED_COLUMN_COUNT)):
+        message = f"`feature_names` lacks some features, such as {format_names(absent_names[:8])}."
         raise InvalidInputError(
             "invalid_data", message, "/data/feature_names", columns=absent_names
         )

@@ -1,6 +1,6 @@
 """Decode new rows that are JSON objects. Each is read on its own, whatever its batch holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any, override
 
@@ -28,12 +28,12 @@ class RecordRows(RowSource):
     def __init__(
         self, records: Sequence[Record], model: PreparedModel, read_options: ReadOptions
     ) -> None:
-        self._records, self._model = records, model
-        self._parser = RecordParser(model.columns, read_options, model.input_layout.typical_range)
+        self._records, self._model, self._read_options = records, model, read_options
+        self._percent_names: Collection[str] = ()
 
     @override
     def iter_blocks(self) -> Iterator[DecodedRows]:
-        model, parser = self._model, self._parser
+        model = self._model
         records = [self._match_record(row, record) for row, record in enumerate(self._records)]
         # Records that are all far too short are incomplete, and must not cost the model's width.
         width = max(map(len, records)) + MAX_LISTED_COLUMN_COUNT
@@ -41,6 +41,8 @@ class RecordRows(RowSource):
             for rows in split_range(len(records), _MAX_BLOCK_CELL_COUNT // width):
                 yield DecodedRows(_mark_absent_features(records[rows], model))
             return
+        parser = RecordParser(model.columns, self._read_options, model.input_layout.typical_range)
+        self._percent_names = parser.percent_names
         for rows in split_range(len(records), _MAX_BLOCK_CELL_COUNT // len(model.columns.inputs)):
             with self.locate_errors(rows.start):
                 numbers = parser.parse_numbers(records[rows], model.numeric_names)
@@ -63,7 +65,7 @@ class RecordRows(RowSource):
 
     @override
     def finish_reading(self) -> list[Note]:
-        names = list(self._parser.percent_names)
+        names = list(self._percent_names)
         message = f"The values of {format_names(names)} have percentages: 12% was read as 0.12."
         return [Note("percent", message, columns=names)] if names else []
 

@@ -63,11 +63,12 @@ class PreparedModel:
     def encode_rows(self, decoded: DecodedRows, markers: Sequence[float]) -> EncodedRows:
         """Check and impute the rows, in which a number that is one of `markers` is missing."""
         x, codes = decoded
-        layout = self.input_layout
         is_numeric: Mask | slice = slice(None)
         if codes is None:
             layout = self.sparse_layout if is_sparse(x) else self.dense_layout
             is_numeric = self.is_numeric
+        else:
+            layout = self.input_layout
         if markers:
             x = _replace_markers(x, markers, is_numeric)
         rows, columns, values = layout.typical_range.find_atypical_cells(x)
@@ -105,7 +106,9 @@ class PreparedModel:
     def fill_caches(self) -> None:
         """Do now the work on all features that the first request would otherwise do."""
         self.input_index.find_name("")
-        _ = self.input_layout, self.sparse_layout, self.level_indices, self._level_effects
+        _ = self.sparse_layout, self.numeric_names, self._level_effects
+        if self.columns.categories:  # Otherwise only a row with every feature needs it.
+            _ = self.input_layout
 
     @cached_property
     def is_numeric(self) -> Mask:
