@@ -152,6 +152,11 @@ def test_search_agrees_with_the_definition(row_count, convert):
     assert set(zip(actual.row_indices, actual.feature_indices, strict=True)) == list_outliers(x)
 
 
+def test_rare_sparse_features_have_no_outliers_by_chance():
+    x = sparse.random_array((2000, 40_000), density=0.003, format="csr", rng=0)
+    assert not get_ignored_columns(noiseridge.train(x, x[:, :2000].sum(axis=1), tune="ridge"))
+
+
 def test_outliers_in_many_rows_are_part_of_the_distribution():
     x = np.random.default_rng(0).normal(size=(40, 30)) + 1000 * np.eye(40, 30)
     assert not get_ignored_columns(noiseridge.train(x, Y_TRAIN[:40]))

@@ -15,7 +15,7 @@ from noiseridge.core.data.scaling import ScaledFeatures, find_indicators
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.validation.sample import SampledDataset
 
-# An outlier is over this many times as far from the median as the next value that is none.
+# An outlier is over this many times as far from the median as any value that is not one.
 MIN_GAP_RATIO = 10
 # At most this fraction of a feature's values, or else one value, are outliers.
 _MAX_OUTLIER_FRACTION = 0.02
@@ -41,7 +41,7 @@ def find_outliers(dataset: SampledDataset, scaled: ScaledFeatures) -> Outliers |
     is_candidate = _screen_features(dataset, ranges, scaled)
     if not is_candidate.any():
         return None
-    # The gap in each suspected feature lies between `limits` and ten times that from `medians`.
+    # The gap in each candidate lies between `limits` and ten times that from `medians`.
     medians, limits = np.zeros((2, dataset.feature_count))
     sample = dataset.load_sample(lambda rows: replace(rows, x=rows.x.select_features(is_candidate)))
     columns: Iterable[Vector] = sample.x.numbers.T
@@ -73,15 +73,13 @@ def find_outliers(dataset: SampledDataset, scaled: ScaledFeatures) -> Outliers |
 def _screen_features(dataset: SampledDataset, ranges: Matrix, scaled: ScaledFeatures) -> Mask:
     """Return the mask of the features that can have a gap, without sorting the sample."""
     is_candidate = np.zeros(dataset.feature_count, bool)
-    if dataset.is_sparse:
-        # Unless most values are nonzero, the median is 0, and some must be far below the largest.
-        elements, max_magnitudes = dataset.load_sample().x.to_sparse(), np.abs(ranges).max(axis=0)
-        is_small = MIN_GAP_RATIO * np.abs(elements.data) < max_magnitudes[elements.indices]
-        is_candidate = (
-            2 * np.bincount(elements.indices, minlength=len(is_candidate)) >= dataset.row_count
-        )
-        is_candidate |= (
-            np.bincount(elements.indices, is_small, len(is_candidate)) >= _MIN_DISTINCT_COUNT - 1
+    if dataset.is_sparse and (elements := dataset.load_sample().x.to_sparse()).nnz:
+        # Among thousands of rare features, some have a gap by chance. So unless most of its values
+        # are nonzero, a feature must also far exceed the nonzeros of the whole matrix.
+        counts = np.bincount(elements.indices, minlength=dataset.feature_count)
+        is_large = np.abs(ranges).max(axis=0) > MIN_GAP_RATIO * np.median(np.abs(elements.data))
+        is_candidate = (is_large & (counts >= _MIN_DISTINCT_COUNT)) | (
+            2 * counts >= dataset.row_count
         )
     # All other values lie within a fifth of the range, and so do the middle 80% of a few rows.
     x = dataset.load_sample(lambda rows: rows[:: len(rows) // 100 + 1]).x
