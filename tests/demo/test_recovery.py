@@ -156,7 +156,7 @@ def test_file_with_only_a_header_is_said_to_have_no_rows(page):
     expect(page.locator(".error")).to_contain_text("no rows")
 
 
-def test_title_row_as_wide_as_table_leads_to_header_row(page):
+def test_title_row_as_wide_as_table_offers_header_row(page):
     choose_file(page, "Report,of,the,shops,in,town\n" + SHOPS_CSV)
     expect(page.locator(".error button")).to_have_text(["It is the header"])
     click_button(page, "It is the header")

@@ -85,7 +85,7 @@ def test_sheet_of_new_rows_is_named_and_can_be_changed(page):
     assert read_first_prediction(page) == pytest.approx(10, abs=0.1)
 
 
-def test_prediction_errors_lead_only_to_controls_of_new_rows(page):
+def test_prediction_errors_offer_only_controls_of_new_rows(page):
     open_training(page, COMMA_CSV)
     score_new_rows(page, "a,id\n2,x\n3,y\nn.d.,z\n", "not scored")
     click_button(page, "Go to Also missing")
@@ -170,7 +170,7 @@ def test_prediction_intervals_match_api_and_are_downloaded(page, server):
     assert_close(saved[["lower", "upper"]], bounds)
 
 
-def test_interval_that_needs_more_rows_leads_to_its_menu(page):
+def test_interval_that_needs_more_rows_offers_its_menu(page):
     open_training(page, COMMA_CSV)
     score_new_rows(page, COMMA_CSV, "Scored 6 of 6")
     page.select_option("#interval", "0.95")
