@@ -44,7 +44,9 @@ class Columns:
         decimal: The decimal separator of the file, or None if no number needed one.
         first_index: The index of the first feature in a svmlight file, or None for other input.
         first_index_assumed: Whether `first_index` is 1 only because the file had no index 0.
-        features: The `inputs`, with each categorical one replaced by its indicators.
+        flagged_columns: The numeric inputs that also have an indicator of a missing value.
+        features: The `inputs`, with each categorical one replaced by its indicators, and then the
+            indicators of the `flagged_columns`.
     """
 
     inputs: Sequence[str]
@@ -62,13 +64,21 @@ class Columns:
     decimal: DecimalSeparator | None = None
     first_index: int | None = None
     first_index_assumed: bool = False
+    flagged_columns: Sequence[str] = ()
     features: Sequence[str] = field(init=False)
 
     def __post_init__(self) -> None:
         features = self.inputs
         if self.categories:
             features = [feature for name in self.inputs for feature in self.get_feature_names(name)]
+        if self.flagged_columns:
+            features = [*features, *(f"{name}=(missing)" for name in self.flagged_columns)]
         object.__setattr__(self, "features", features)
+
+    @property
+    def input_feature_count(self) -> int:
+        """The number of features that a request and a response list."""
+        return len(self.features) - len(self.flagged_columns)
 
     @property
     def has_many_levels(self) -> bool:

@@ -1,17 +1,25 @@
-"""Fit the imputer of `missing: "fill"` to a bounded sample of the training rows."""
+"""`missing: "fill"`: an imputer from a bounded sample of the rows, and the imputed dataset."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from noiseridge.core.data.dataset import Rows
-from noiseridge.core.data.matrix import DenseMatrix
-from noiseridge.core.imputation.estimation import fit_imputer, get_sample_size
+from noiseridge.core.data.dataset import Block, Dataset, Rows
+from noiseridge.core.errors import ColumnOutOfRangeError
+from noiseridge.core.imputation.estimation import fit_imputer, get_sample_size, impute_out_of_fold
+from noiseridge.core.imputation.missingness import find_informative_missingness
+from noiseridge.core.numerics.arrays import Matrix
 from noiseridge.source import Columns
 from noiseridge.tables.columns.encoding import BlockEncoder
-from noiseridge.tables.columns.statistics import ColumnStatistics
+from noiseridge.tables.columns.statistics import IMPUTED, ColumnStatistics
+from noiseridge.tables.formats.table import get_max_resident_value_count
 from noiseridge.tables.partitions import InputPartition
+from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import TableReader
 
 # Its multiples are spread evenly modulo 1, and align with no period in the rows.
@@ -40,35 +48,69 @@ class RowSampler:
         return cls(open_reader, replace(columns, fills=None), fraction)
 
     def sample_partition(self, partition: InputPartition) -> list[Rows]:
-        """Return the sampled rows, with only their numeric features, and NaN where missing."""
+        """Return the sampled rows, whose `x.numbers` are the numeric inputs, NaN if missing."""
         reader = self.open_reader(partition)
         encoder = BlockEncoder(self.columns, is_coded=True)
         samples, offset = [], 0
         for block in reader.iter_parsed_blocks():
             rows = encoder.encode_block(block, slice(None), offset).training
             indices = offset + np.arange(len(rows))
-            rows = rows[indices * _GOLDEN_RATIO % 1 < self.fraction]
-            samples.append(replace(rows, x=DenseMatrix(rows.x.numbers)))
+            samples.append(rows[indices * _GOLDEN_RATIO % 1 < self.fraction])
             offset += len(indices)
         return samples
 
 
-def add_imputer(
-    columns: Columns, samples: Iterable[list[Rows]], statistics: ColumnStatistics
-) -> Columns:
-    """Return `columns` with the imputer and the means that the `samples` of all partitions give."""
+def impute_dataset(
+    columns: Columns,
+    build_dataset: Callable[[Columns], Dataset],
+    samples: Iterable[list[Rows]],
+    statistics: ColumnStatistics,
+    read_options: ReadOptions,
+) -> tuple[Columns, Dataset]:
+    """Return `columns` with the imputer of the `samples` of all partitions, and their dataset."""
     totals = statistics.imputation_totals
     assert totals is not None and columns.fills is not None
-    numeric = slice(len(columns.fills))
-    if np.abs([totals.minimums[numeric], totals.maximums[numeric]]).max() > _MAX_SQUARABLE_VALUE:
-        return columns  # The fit rejects such a column by name.
+    names, means = list(columns.fills), np.array(list(columns.fills.values()))
+    minimums, maximums = totals.minimums[: len(names)], totals.maximums[: len(names)]
+    if np.abs([minimums, maximums]).max() > _MAX_SQUARABLE_VALUE:
+        return columns, build_dataset(columns)  # The fit rejects such a column by name.
     sample = Rows.from_chunks([rows for partition in samples for rows in partition])
-    imputer = fit_imputer(
+    x, weights = (
         sample.x.numbers,
         np.ones(len(sample)) if sample.weights is None else sample.weights,
-        np.array(list(columns.fills.values())),
-        totals.minimums[numeric],
-        totals.maximums[numeric],
     )
-    fills = dict(zip(columns.fills, imputer.means.tolist(), strict=True))
-    return replace(columns, fills=fills, imputer=imputer)
+    imputer = fit_imputer(x, weights, means, minimums, maximums)
+    fills = dict(zip(names, imputer.means.tolist(), strict=True))
+    columns = replace(columns, fills=fills, imputer=imputer)
+    is_whole = len(sample) == statistics.training_row_count
+    if not (statistics.get_occurrences(IMPUTED) and (is_whole or read_options.is_training_model)):
+        return columns, build_dataset(columns)
+
+    filled = impute_out_of_fold(imputer, x, weights) if is_whole else imputer.fill_missing(x)
+    if read_options.is_training_model:
+        rows = replace(sample, x=replace(sample.x, numbers=filled))  # type: ignore[type-var]
+        has_classes = bool(columns.labels) or (read_options.has_classes and not (rows.y % 1).any())
+        with suppress(ColumnOutOfRangeError):  # The fit rejects that column by name.
+            is_flagged = find_informative_missingness(rows, np.isnan(x), has_classes)
+            columns = replace(columns, flagged_columns=list(compress(names, is_flagged)))
+    dataset = build_dataset(columns)
+    value_count = dataset.stored_column_count * statistics.row_count
+    if not is_whole and value_count > get_max_resident_value_count():
+        return columns, dataset
+    # Training makes several passes, and imputing would cost more than each of them.
+    blocks = list(dataset.map_blocks(copy))
+    if is_whole:
+        _overwrite_numbers(blocks, filled, columns)
+    return columns, replace(dataset, iter_loaders=lambda: [partial(copy, b) for b in blocks])
+
+
+def _overwrite_numbers(blocks: list[Block], numbers: Matrix, columns: Columns) -> None:
+    """Set the numeric inputs of the training rows of `blocks` to `numbers`."""
+    is_number = np.arange(len(columns.features)) < columns.input_feature_count
+    for indicators in columns.get_indicator_slices().values():
+        is_number[indicators] = False
+    for block in blocks:
+        x, offset = block.training.x, block.training_offset
+        stored = x.numbers.copy()  # It may be a view of the caller's array.
+        stored[:, is_number[x.is_dense]] = numbers[offset : offset + len(stored)]
+        x.numbers = stored

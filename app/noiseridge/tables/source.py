@@ -38,7 +38,7 @@ from noiseridge.tables.columns.validation import ColumnValidator
 from noiseridge.tables.formats import open_table
 from noiseridge.tables.formats.parquet import count_row_groups
 from noiseridge.tables.formats.svmlight import SparseRows
-from noiseridge.tables.imputation import RowSampler, add_imputer
+from noiseridge.tables.imputation import RowSampler, impute_dataset
 from noiseridge.tables.partitions import (
     InputPartition,
     iter_block_loaders,
@@ -93,14 +93,17 @@ def read_source(
         return result
     scan, columns = result
     roles, statistics = scan.first_reader.roles, scan.statistics
+    build_dataset = partial(_build_dataset, scan)
+    dataset = build_dataset(columns)
     if read_options.missing == "fill" and columns.fills and not read_options.replicates:
-        check_source(Source(columns, _build_dataset(scan, columns), 0))
+        check_source(Source(columns, dataset, 0))
         sampler = RowSampler.from_statistics(scan.open_reader, columns, statistics)
         samples = (mapper or map)(sampler.sample_partition, partitions)
-        columns = add_imputer(columns, samples, statistics)
+        columns, dataset = impute_dataset(columns, build_dataset, samples, statistics, read_options)
+        needs_reduction &= sampler.fraction < 1  # Otherwise `dataset` is in memory.
     return Source(
         columns=columns,
-        dataset=_build_dataset(scan, columns),
+        dataset=dataset,
         held_out_row_count=statistics.held_out_row_count,
         dropped_row_count=statistics.dropped_row_count,
         imputed_columns=list(statistics.get_occurrences(IMPUTED)),

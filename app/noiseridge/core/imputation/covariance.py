@@ -93,8 +93,8 @@ class FactorCovariance:
         factors = np.zeros(projections.shape)
         for rows, patterns, pattern_indices in _iter_pattern_batches(missing, factor_count):
             unobserved = self._whitened_loadings[patterns]
-            covariances = np.linalg.inv(self._factor_precision - unobserved.mT @ unobserved)
-            factors[rows] = _multiply_rows(covariances, pattern_indices, projections[rows])
+            precisions = self._factor_precision - unobserved.mT @ unobserved
+            factors[rows] = _solve_rows(precisions, pattern_indices, projections[rows])
         return np.where(missing, factors @ self.loadings.T, z)
 
     @cached_property
@@ -113,13 +113,15 @@ def _solve_blocks(matrix: Matrix, in_block: Mask, vectors: Matrix) -> Matrix:
     for rows, patterns, pattern_indices in _iter_pattern_batches(in_block):
         blocks = matrix.take(patterns[:, :, None] * len(matrix) + patterns[:, None, :])
         elements = rows[:, None], patterns[pattern_indices]
-        if len(rows) < _SOLVES_PER_INVERSE * len(patterns):
-            solved = np.linalg.solve(blocks[pattern_indices], vectors[elements][:, :, None])
-            solutions[elements] = solved[:, :, 0]
-        else:
-            inverses = np.linalg.inv(blocks)
-            solutions[elements] = _multiply_rows(inverses, pattern_indices, vectors[elements])
+        solutions[elements] = _solve_rows(blocks, pattern_indices, vectors[elements])
     return solutions
+
+
+def _solve_rows(matrices: Matrix, matrix_indices: Indices, vectors: Matrix) -> Matrix:
+    """Return inverse(matrices[matrix_indices[i]]) @ vectors[i] for each i."""
+    if len(vectors) < _SOLVES_PER_INVERSE * len(matrices):
+        return np.linalg.solve(matrices[matrix_indices], vectors[:, :, None])[:, :, 0]
+    return _multiply_rows(np.linalg.inv(matrices), matrix_indices, vectors)
 
 
 def _iter_pattern_batches(
@@ -132,7 +134,7 @@ def _iter_pattern_batches(
     row's index into it, so that rows with one pattern share a solve. The caller solves systems of
     width `factor_count`, or of width missing_count if there are no factors.
     """
-    if len(missing) == 1:  # Grouping would take several times as long as one record's solve.
+    if len(missing) == 1 and missing.any():  # Grouping takes longer than one record's solve.
         yield np.zeros(1, int), np.flatnonzero(missing)[None], np.zeros(1, int)
         return
     missing_counts = np.count_nonzero(missing, axis=1)

@@ -4,14 +4,16 @@ In this module `z` holds the standardized rows, with shape (row_count, column_co
 `missing` is true, and `weights` sum to 1.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.imputation.covariance import DenseCovariance, FactorCovariance
 from noiseridge.core.imputation.imputer import Imputer
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_gram, decompose_symmetric
 
-_MAX_DENSE_COLUMN_COUNT = 1000
 # With its other statistics, a column then takes at most 100 numbers in a stored model.
 _MAX_FACTOR_COUNT = 90
 # EM stops when the imputed values change by this fraction of their conditional standard deviation.
@@ -21,12 +23,12 @@ _MAX_FLOPS = 4e10
 _ITERATION_COUNT_RANGE = (4, 30)
 # Candidates for the ridge on the correlation matrix. Collinear spectra need the smallest.
 _RIDGES = np.geomspace(1e-10, 1e3, 53)
+_FOLD_COUNT = 5
 
 
 def get_sample_size(column_count: int) -> int:
     """Return how many rows to estimate from, so that time and memory do not grow with the rows."""
-    max_row_count = 50_000 if column_count <= _MAX_DENSE_COLUMN_COUNT else _MAX_DENSE_COLUMN_COUNT
-    return int(np.clip(2**22 // column_count, 200, max_row_count))
+    return int(np.clip(2**20 // column_count, 500, 50_000))
 
 
 def fit_imputer(
@@ -38,39 +40,74 @@ def fit_imputer(
     """
     weights = weights / weights.sum()
     missing = np.isnan(x)
-    deviations = np.where(missing, 0, x - means)
+    z = np.where(missing, 0, x - means)
     observed_weights = np.maximum(weights @ ~missing, np.finfo(float).tiny)
-    scales = np.sqrt(weights @ deviations**2 / observed_weights)
+    scales = np.sqrt(weights @ z**2 / observed_weights)
     scales[scales == 0] = 1
-    fit = _fit_dense if len(means) <= _MAX_DENSE_COLUMN_COUNT else _fit_factors
-    offsets, covariance = fit(deviations / scales, missing, weights)
+    z /= scales
+    offsets, covariance = _run_em(z, missing, weights)
     return Imputer(means + scales * offsets, scales, minimums, maximums, covariance)
 
 
-def _fit_dense(z: Matrix, missing: Mask, weights: Vector) -> tuple[Vector, DenseCovariance]:
-    """Return the means of the columns of `z`, and their covariance plus a ridge."""
+def impute_out_of_fold(imputer: Imputer, x: Matrix, weights: Vector) -> Matrix:
+    """Return `x`, the rows from which `imputer` was estimated, imputed as new rows would be.
+
+    A factor model of few rows reproduces each of them, with whatever values EM last gave it. So
+    each fold is imputed by a model of the other folds.
+    """
+    filled = imputer.fill_missing(x)
+    if isinstance(imputer.covariance, DenseCovariance) or len(x) < _FOLD_COUNT:
+        return filled
+    z = (filled - imputer.means) / imputer.scales
+    # These folds depend neither on the order of the rows nor on the units of the columns.
+    folds = np.argsort(np.argsort(np.vecdot(z, z))) % _FOLD_COUNT
+    for fold in np.unique(folds[np.isnan(x).any(axis=1)]):
+        raise_if_cancelled()
+        others = folds != fold
+        other_weights = weights[others] / weights[others].sum()
+        offsets = other_weights @ z[others]
+        covariance = _estimate_factor_model((z[others] - offsets) * np.sqrt(other_weights)[:, None])
+        means = imputer.means + imputer.scales * offsets
+        fold_imputer = replace(imputer, means=means, covariance=covariance)
+        filled[~others] = fold_imputer.fill_missing(x[~others])
+    return filled
+
+
+def _run_em(
+    z: Matrix, missing: Mask, weights: Vector
+) -> tuple[Vector, DenseCovariance | FactorCovariance]:
+    """Return the means of the columns of `z`, and a model of their covariance."""
     row_count, column_count = z.shape
-    flops = 4 * row_count * column_count**2 + 6 * column_count**3
-    completed = z
+    # A full covariance needs a row for each column. With more columns than this, its solve for a
+    # half-missing row also costs more than that of the factors.
+    is_dense = column_count <= min(row_count, 2 * _MAX_FACTOR_COUNT)
+    widths = missing.sum(axis=1) if is_dense else np.full(row_count, _MAX_FACTOR_COUNT)
+    flops = 10 * z.size * min(z.shape) + 20 * (widths**3.0).sum()
+    completed, is_incomplete = z, missing.any(axis=0)
     offsets: Vector = np.zeros(column_count)
-    conditional_covariance: Matrix = np.zeros((column_count, column_count))
-    for _ in range(_count_iterations(flops + 20 * (missing.sum(axis=1) ** 3.0).sum())):
-        moments = compute_gram((completed - offsets) * np.sqrt(weights)[:, None])
-        moments += conditional_covariance
-        moments = (moments + moments.T) / 2
-        ridge = _select_ridge(moments, effective_row_count=1 / float(weights @ weights))
-        covariance = DenseCovariance(moments + ridge * np.eye(column_count))
-        if not missing.any():
-            break
-        centered, conditional_covariance = covariance.compute_conditional_moments(
-            np.where(missing, 0, z - offsets), missing, weights
-        )
-        # The ridge is not variance of the data. Left in, it would grow with each iteration.
-        conditional_covariance -= np.diag(ridge * (weights @ missing))
-        previous, completed = completed, centered + offsets
-        offsets = _update_means(offsets, centered, weights, missing)
-        change = (weights @ (completed - previous) ** 2).sum()
-        if change <= _TOLERANCE**2 * np.trace(conditional_covariance):
+    conditional_covariance: Matrix | float = 0.0
+    covariance: DenseCovariance | FactorCovariance
+    for _ in range(int(np.clip(_MAX_FLOPS / flops, *_ITERATION_COUNT_RANGE))):
+        raise_if_cancelled()
+        weighted_rows = (completed - offsets) * np.sqrt(weights)[:, None]
+        centered = np.where(missing, 0, z - offsets)
+        if is_dense:
+            moments = compute_gram(weighted_rows) + conditional_covariance
+            moments = (moments + moments.T) / 2
+            ridge = _select_ridge(moments, effective_row_count=1 / float(weights @ weights))
+            covariance = DenseCovariance(moments + ridge * np.eye(column_count))
+            centered, total = covariance.compute_conditional_moments(centered, missing, weights)
+            # The ridge is not variance of the data. Left in, it would grow with each iteration.
+            conditional_covariance = total - np.diag(ridge * (weights @ missing))
+            conditional_variance = np.trace(conditional_covariance)
+        else:
+            covariance = _estimate_factor_model(weighted_rows)
+            centered = covariance.complete_rows(centered, missing)
+            conditional_variance = weights @ missing @ covariance.residual_variances
+        previous, completed = completed, np.where(missing, centered + offsets, z)
+        # A complete column keeps the mean of all training rows.
+        offsets = offsets + np.where(is_incomplete, weights @ centered, 0)
+        if (weights @ (completed - previous) ** 2).sum() <= _TOLERANCE**2 * conditional_variance:
             break
     return offsets, covariance
 
@@ -99,33 +136,16 @@ def _select_ridge(moments: Matrix, effective_row_count: float) -> float:
     )
 
 
-def _fit_factors(z: Matrix, missing: Mask, weights: Vector) -> tuple[Vector, FactorCovariance]:
-    """Return the means of the columns of `z`, and a factor model from its principal components."""
-    row_count = len(z)
-    flops = 2 * z.size * (row_count + 4 * _MAX_FACTOR_COUNT) + 6 * row_count**3
-    completed = z
-    offsets: Vector = np.zeros(z.shape[1])
-    for _ in range(_count_iterations(flops)):
-        weighted_rows = (completed - offsets) * np.sqrt(weights)[:, None]
-        covariance = _estimate_factor_model(weighted_rows)
-        if not missing.any():
-            break
-        centered = covariance.complete_rows(np.where(missing, 0, z - offsets), missing)
-        previous, completed = completed, centered + offsets
-        offsets = _update_means(offsets, centered, weights, missing)
-        change = (weights @ (completed - previous) ** 2).sum()
-        if change <= _TOLERANCE**2 * (weights @ missing @ covariance.residual_variances):
-            break
-    return offsets, covariance
-
-
 def _estimate_factor_model(weighted_rows: Matrix) -> FactorCovariance:
     """Return a model of the Gram matrix of `weighted_rows`, from its significant components."""
     row_count, column_count = weighted_rows.shape
+    if row_count > column_count:
+        # This factor has the same Gram matrix, and fewer rows.
+        weighted_rows = np.linalg.qr(weighted_rows, mode="r")
     eigenvalues, eigenvectors = decompose_symmetric(compute_gram(weighted_rows.T))
     # The hard threshold of Gavish and Donoho (2014). Components below it are noise, and EM would
     # use them to reproduce its own starting values.
-    ratio = np.polyval([0.56, -0.95, 1.82, 1.43], row_count / column_count)
+    ratio = np.polyval([0.56, -0.95, 1.82, 1.43], len(eigenvalues) / max(row_count, column_count))
     threshold = max(ratio**2 * float(np.median(eigenvalues)), _RIDGES[0])
     factor_count = min(max(int((eigenvalues > threshold).sum()), 1), _MAX_FACTOR_COUNT)
     loadings = weighted_rows.T @ eigenvectors[:, -factor_count:]
@@ -133,18 +153,11 @@ def _estimate_factor_model(weighted_rows: Matrix) -> FactorCovariance:
     residual_df = max(row_count - 1 - factor_count, 1)
     residual_variances = np.vecdot(residuals.T, residuals.T) * row_count / residual_df
     # Noise alone gives every component the mean of the trailing eigenvalues, so that is removed.
-    noise = max(eigenvalues[:-factor_count].sum() / residual_df, _RIDGES[0])
+    noise = max(
+        eigenvalues[:-factor_count].sum() / min(residual_df, column_count - factor_count),
+        _RIDGES[0],
+    )
     loadings *= np.sqrt(1 - noise / np.maximum(eigenvalues[-factor_count:], noise))
     # The floor keeps a column that the factors fit by chance from dominating the others.
     floor = max(float(residual_variances.mean()) / 100, _RIDGES[0])
     return FactorCovariance(loadings, np.maximum(residual_variances, floor))
-
-
-def _update_means(offsets: Vector, centered: Matrix, weights: Vector, missing: Mask) -> Vector:
-    """Return the EM update of the means. A complete column keeps the mean of all training rows."""
-    means: Vector = offsets + np.where(missing.any(axis=0), weights @ centered, 0)
-    return means
-
-
-def _count_iterations(flops_per_iteration: float) -> int:
-    return int(np.clip(_MAX_FLOPS / flops_per_iteration, *_ITERATION_COUNT_RANGE))

@@ -75,8 +75,9 @@ class AdditiveNoise(_ScaledNoise):
             noise = core.Additive(expand_per_feature(self.sigma, columns, f"{pointer}/sigma"))
         else:
             matrix = validate_covariance(
-                self.covariance, len(columns.features), f"{pointer}/covariance"
+                self.covariance, columns.input_feature_count, f"{pointer}/covariance"
             )
+            matrix = np.pad(matrix, (0, len(columns.flagged_columns)))
             noise = core.Additive.from_covariance(PenaltyMatrix.from_matrix(matrix))
         return core.Empirical.from_additive(noise) if self.units == "data" else noise
 

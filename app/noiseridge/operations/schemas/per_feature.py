@@ -1,6 +1,7 @@
 """Per-feature values in a request: a scalar, a list, an object by name, or a covariance matrix."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -35,8 +36,14 @@ def expand_per_feature(
 ) -> Vector:
     """Return one value for each feature, using `default` for those that an object omits.
 
-    The name of a categorical column sets the value of all its indicators.
+    The name of a categorical column sets the value of all its indicators. The indicator of a
+    missing number gets 0.
     """
+    if columns.flagged_columns:
+        expanded = expand_per_feature(
+            values, replace(columns, flagged_columns=()), pointer, default
+        )
+        return np.pad(expanded, (0, len(columns.flagged_columns)))
     feature_count = len(columns.features)
     if isinstance(values, list) and len(values) != feature_count:
         raise InvalidInputError(
@@ -69,6 +76,9 @@ def align_samples(
         options = (to_option_name(location),)
         return InvalidInputError(code, message, location, options=options, columns=features)
 
+    if columns.flagged_columns:
+        aligned = align_samples(samples, names, replace(columns, flagged_columns=()), pointer)
+        return np.pad(aligned, [(0, 0), (0, len(columns.flagged_columns))])
     if samples.ndim != 2 or not samples.size:
         message = f"`samples` has shape {samples.shape}. Give one or more rows, one for each error."
         raise make_error("wrong_length", message)

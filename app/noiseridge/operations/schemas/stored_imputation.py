@@ -22,7 +22,7 @@ class Imputation(RequestModel):
     maximums: Numbers
     """The largest value in the training rows."""
     covariance: NumberRows | None
-    """The regularized covariance matrix. Null for more than 1,000 columns."""
+    """The regularized covariance matrix. Null if there are `loadings`."""
     loadings: NumberRows | None
     """Without `covariance`, L in the covariance L L' + diag(`residual_variances`)."""
     residual_variances: Numbers | None

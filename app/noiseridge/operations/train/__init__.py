@@ -9,6 +9,7 @@ from noiseridge.operations.schemas.data import TrainingData
 from noiseridge.operations.schemas.upload import MultiTargetOptions
 from noiseridge.operations.train.closed_form import fit_closed_form
 from noiseridge.operations.train.iterative import fit_iteratively
+from noiseridge.operations.train.missing_effects import store_missing_effects
 from noiseridge.operations.train.response import build_train_response
 from noiseridge.operations.train.schemas import TrainAnswer, TrainOptions
 from noiseridge.operations.train.settings import resolve_settings
@@ -23,7 +24,9 @@ def run_train(source: Source, options: TrainOptions) -> TrainAnswer:
     source, settings = resolve_settings(source, options)
     has_closed_form = settings.family == "gaussian" and not source.is_sparse
     fits, notes = (fit_closed_form if has_closed_form else fit_iteratively)(source, settings)
-    return build_train_response(source, settings, fits, notes)
+    response = build_train_response(source, settings, fits, notes)
+    store_missing_effects(response, source.columns)
+    return response
 
 
 OPERATION = DatasetOperation(

@@ -102,6 +102,7 @@ class BlockEncoder:
         self._group_indices = LevelIndices(columns.groups)
         self._indicator_slices = list(columns.get_indicator_slices().values())
         fills = columns.fills or {}
+        self._is_flagged = np.isin(list(fills), columns.flagged_columns)
         self._imputed_values = np.array(
             [fills.get(name, np.nan) for name in columns.inputs if name not in columns.categories]
         )
@@ -116,7 +117,9 @@ class BlockEncoder:
         numbers = values[:, : len(self._imputed_values)]
         y = values[:, len(self._imputed_values) :][:, : len(columns.targets)]
         if columns.imputer is not None:
+            is_missing = np.isnan(numbers[:, self._is_flagged])
             numbers = columns.imputer.fill_missing(numbers)
+            numbers = np.hstack([numbers, is_missing]) if columns.flagged_columns else numbers
         elif columns.fills is not None:
             numbers = np.where(np.isnan(numbers), self._imputed_values, numbers)
         x: FeatureMatrix = DenseMatrix(numbers)
