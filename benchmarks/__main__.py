@@ -11,7 +11,7 @@ from benchmarks.comparison import run_comparison
 from benchmarks.coverage import run_coverage
 from benchmarks.in_process import run_in_process
 from benchmarks.large_files import run_large_files
-from benchmarks.limits import run_limits
+from benchmarks.limits import run_limits, run_wide_models
 from benchmarks.load import run_burst, run_throughput
 from benchmarks.lower_bounds import run_lower_bounds
 from benchmarks.memory import run_memory
@@ -33,6 +33,7 @@ STANDALONE_TABLES = {
     "throughput": run_throughput,
     "burst": run_burst,
     "soak": run_soak,
+    "wide-models": run_wide_models,
     "large-files": run_large_files,
 }
 

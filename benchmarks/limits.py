@@ -2,6 +2,7 @@
 
 import select
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,11 @@ from noiseridge.limits import MB
 from noiseridge.operations.predict import OPERATION
 
 CONTAINER_MB = {"512 MB": 512 * 2**20 / MB, "2 GB": 2 * 2**30 / MB}
+_CONTAINER_PROGRAM = """
+from noiseridge import cli, settings
+settings.get_total_memory_limit = lambda: 2 * 2**30
+cli.main()
+"""
 _QUIET_SECONDS = 10
 _PREDICTION_COUNT = 200
 _RECORD = orjson.dumps({"data": {"records": [{"a": 7, "b": 4}]}})
@@ -31,7 +37,7 @@ def run_limits(label_filter=""):
     fill = {"missing": "fill"}
     uploads = {
         "10-fold train, 6,000 x 780": _encode("train", {"cv": {"folds": 10}}, 6000, 780),
-        "10-fold train, 6,000 x 500": _encode("train", {"cv": {"folds": 10}}, 6000, 500),
+        "10-fold train, 6,000 x 400": _encode("train", {"cv": {"folds": 10}}, 6000, 400),
         "fill, 10,000 x 300": _encode("train", fill, 10_000, 300, missing=0.1),
         "fill, 4,000 x 1,000, half missing": _encode("train", fill, 4000, 1000, missing=0.5),
         "correction, 3 x 1,000 levels": _encode(
@@ -54,6 +60,37 @@ def run_limits(label_filter=""):
             print_row(
                 f"{_QUIET_SECONDS} s after cancelling the training", "", "", f"{quiet_mb:.0f}"
             )
+
+
+def run_wide_models():
+    """Print what two served models of 2,000,000 features cost a worker in a 2 GB container."""
+    print_heading("two wide served models", "Request", "Response", "Seconds", "Resident MB")
+    feature_count = 2_000_000
+    model = {
+        **OPERATION.example["model"],
+        "feature_names": [f"x{index}" for index in range(feature_count)],
+        "coefficients": np.random.default_rng(0).normal(size=(1, feature_count)),
+    }
+    # The rejection of this request states the derived memory limit.
+    too_large = _encode("train", {}, 5000, 1, target=1000, level_counts=[1000] * 100)
+    requests = {
+        "None": Request("/healthz"),
+        "One short record": Request("/v1/models/a/predict", b'{"data": {"records": [{"x1": 1}]}}'),
+        "A training above the limit": too_large,
+    }
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "model.json")
+        path.write_bytes(serialize_request(model))
+        command = [sys.executable, "-c", _CONTAINER_PROGRAM, "serve"]
+        with run_command([*command, f"--model=a={path}", f"--model=b={path}"], 1) as server:
+            for label, request in requests.items():
+                server.reset_peak_memory()
+                response = server.send_request(request)
+                text = orjson.loads(response.body)["detail"] if response.status >= 400 else ""
+                peak_mb = server.read_peak_memory()
+                print_row(
+                    label, f"{response.status} {text}", f"{response.seconds:.3f}", f"{peak_mb:.0f}"
+                )
 
 
 def _encode(operation, options, *shape, **table_options):

@@ -22,6 +22,7 @@ from noiseridge.settings import Settings
 from noiseridge.system_resources import THREAD_COUNT
 lazy from benchmarks.memory_cases import CASES, encode_csv, encode_parquet, serialize_request
 lazy from noiseridge.api import routes
+lazy from noiseridge.api.openapi import ROUTES
 lazy from noiseridge.operations import memory
 
 _MIN_LIMIT_MB = 100
@@ -69,7 +70,7 @@ def _configure_process():
 def _measure_request(operation, text, path):
     """Return the limit and the peak in MB, first for one thread and then for all threads."""
     route_path = f"/v1/{operation}{'/upload' if path else ''}"
-    route = next(route for route in routes.ROUTES if route.path == route_path)
+    route = next(route for route in ROUTES if route.path == route_path)
     iter_terms, estimates = memory.iter_memory_terms, []
 
     def record_terms(*arguments):

@@ -177,9 +177,27 @@ def test_memory_estimate_counts_the_probabilities_of_every_class():
     assert "classes" in assert_problem(response, 413)["detail"]
 
 
+def test_memory_estimate_of_sparse_data_follows_its_nonzeros():
+    x = sparse.random_array((2000, 20_000), density=1e-4, format="csr", rng=0)
+    data, client = {"sparse": to_sparse_fields(x)}, get_client(max_memory_mb=20)
+    assert client.send_json("train", y=np.arange(2000), data=data, **RIDGE).is_success
+
+
+def test_memory_estimate_follows_the_inferred_family():
+    x, client = np.arange(50_000.0)[:, None], get_client(max_memory_mb=8)
+    y = np.arange(50_000) % 2
+    assert client.send_json("train", x, y, family="gaussian", **RIDGE).is_success
+    assert "classes" in assert_problem(client.send_json("train", x, y, **RIDGE), 413)["detail"]
+
+
+def test_short_numbers_are_rejected_before_they_are_decoded():
+    response = get_client(max_memory_mb=1).send_json("summary", np.zeros((1000, 100), int))
+    assert assert_problem(response, 413)["detail"].startswith("Decoding")
+
+
 def test_folds_are_rejected_before_any_reduction(monkeypatch):
     x, y = make_regression(2000, 200)
-    client = get_client(max_memory_mb=20)
+    client = get_client(max_memory_mb=30)
     assert client.send_json("train", x, y).is_success
     monkeypatch.setattr("noiseridge.source.reduce_dataset", None)
     problem = assert_problem(client.send_json("train", x, y, cv={"folds": 100}), 413)

@@ -1,6 +1,7 @@
 """Assemble the application from its routes, static files, error handlers and middleware."""
 
 import gc
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -102,6 +103,8 @@ def create_worker_app(settings: Settings, metrics: Metrics, models: Mapping[str,
     gc.freeze()
     gc.set_threshold(_GC_ALLOCATION_THRESHOLD)
     release_freed_memory()
+    # A small request takes the GIL many times, and can wait this long for it each time.
+    sys.setswitchinterval(0.001)
     # The thread limit is set once and never restored, so that no request has to set it.
     app.state.blas_limit = ExitStack()
     app.state.blas_limit.enter_context(single_threaded_blas())

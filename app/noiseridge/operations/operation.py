@@ -126,7 +126,7 @@ class DatasetOperation:
         has_weights = request.has_weights() or any("weights" in p.row_arrays for p in partitions)
         source = replace(source, has_weights=has_weights, weight_kind=request.weight_kind)
         self._check_targets(source)
-        check_request_limits(self.name, request, source)
+        check_request_limits(self.name, vars(request), source)
         with translate_errors(source.columns):
             is_dense_regression = not (source.is_sparse or source.columns.labels)
             if request.can_reduce_while_reading() and is_dense_regression:
@@ -147,7 +147,7 @@ class DatasetOperation:
             has_classes=has_classes,
             **request.get_read_overrides(),
         )
-        check_source = partial(check_request_limits, self.name, request)
+        check_source = partial(check_request_limits, self.name, vars(request))
         needs_reduction = request.can_reduce_while_reading()
         source = read_source(partitions, read_options, needs_reduction, check_source=check_source)
         return _apply_row_arrays(source, partitions[0].row_arrays)

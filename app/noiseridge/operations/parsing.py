@@ -17,8 +17,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.limits import check_decoding_limit
+from noiseridge.core.costs import FLOAT_BYTES, raise_if_cancelled
+from noiseridge.limits import check_decoding_limit, get_limits
 from noiseridge.operations.schemas.noise import KIND_NAMES
 from noiseridge.refusals import (
     InvalidFieldsError,
@@ -68,6 +68,9 @@ class _ErrorLocation(NamedTuple):
 def parse_request[Request: BaseModel](model: type[Request], text: bytes | bytearray) -> Request:
     """Return the JSON `text`, which may start with a byte order mark, validated as `model`."""
     _check_object_count(text)
+    # "0," decodes to 8 bytes, and an array is copied once. Counting is too slow to do always.
+    if FLOAT_BYTES * len(text) > get_limits().memory_bytes:
+        check_decoding_limit(1.5 * text.count(b","))
     body = memoryview(text)
     if text.startswith(codecs.BOM_UTF8):
         body = body[len(codecs.BOM_UTF8) :]

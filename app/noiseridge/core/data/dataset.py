@@ -1,5 +1,6 @@
 """A Dataset is a re-iterable source of row blocks, backed by arrays or by a file."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -178,7 +179,7 @@ class Dataset:
         return Dataset(
             row_count=int(training_mask.sum()),
             feature_count=feature_count,
-            stored_column_count=feature_count,
+            stored_column_count=math.ceil(rows.x.size / max(len(rows), 1)),
             target_count=target_count,
             iter_loaders=iter_loaders,
             group_count=group_count,

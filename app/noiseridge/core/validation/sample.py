@@ -9,7 +9,7 @@ import numpy as np
 from noiseridge.core.data.dataset import Block, BlockLoader, Dataset, Rows
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
-_SAMPLE_ROW_COUNT = 10_000
+SAMPLE_ROW_COUNT = 10_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SampledDataset(Dataset):
         """Return whether each of the training rows at `indices` is in the sample."""
         # Fibonacci hashing spreads the sample evenly, and aliases no period of the rows. Sparse
         # rows are in memory, and a sample of them would miss most values of a rare feature.
-        fraction = 1 if self.is_sparse else _SAMPLE_ROW_COUNT / self.row_count
+        fraction = 1 if self.is_sparse else SAMPLE_ROW_COUNT / self.row_count
         return indices.astype(np.uint32) * np.uint32(0x9E3779B9) < fraction * 2**32
 
     def load_sample(self, select: Callable[[Rows], Rows] = lambda rows: rows) -> Rows:

@@ -12,6 +12,7 @@ from noiseridge.core.training import Regularization
 from noiseridge.core.validation.counts import is_proportion_or_rate
 from noiseridge.limits import check_response_limit
 from noiseridge.operations.fold_planning import can_cross_validate
+from noiseridge.operations.memory import check_request_limits
 from noiseridge.operations.schemas.noise import EmpiricalNoise, Noise, check_declared_units
 from noiseridge.operations.schemas.stored_model import FamilyName
 from noiseridge.operations.schemas.validation import Cv
@@ -86,7 +87,9 @@ def resolve_settings(source: Source, options: TrainOptions) -> tuple[Source, Tra
         "has_default_alpha": has_default_alpha,
         "can_equalize_magnitudes": is_automatic and is_unscaled_by_default and not options.noise,
     }
-    return source, TrainSettings.model_construct(**vars(options) | resolved)
+    fields = vars(options) | resolved
+    check_request_limits("train", fields, source)  # The defaults can raise the estimate.
+    return source, TrainSettings.model_construct(**fields)
 
 
 def resolve_parameter(settings: TrainSettings, scaled: ScaledFeatures) -> TuningParameter | None:
