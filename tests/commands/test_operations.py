@@ -98,6 +98,7 @@ def test_plot_has_the_format_of_its_suffix(suffix, start, tmp_path):
         ([*EQUIVALENCE, "--plot", "absent/plot.png"], "does not exist"),
         ([*EQUIVALENCE, "--plot", "plot.png", "-o", "plot.png"], "named twice"),
         (["summary", DATA, "--target", "alcohol", "--plot", "plot.png"], "has no plot"),
+        (EQUIVALENCE[:-2], r"required\.\nRelated flags: --noise\.$"),
         ([*EQUIVALENCE[:-1], '{"kind": "additive"}'], r"Related flags: --noise\.$"),
     ],
 )

@@ -174,6 +174,13 @@ def test_many_classes_with_long_names_fit_the_screen():
     assert_renders(response)
 
 
+def test_effect_of_absence_is_a_row_of_the_model():
+    fields = {"version": 3, "fills": {"a": 0.0, "b": 0.0}, "missing_effects": {"b": [5.0]}}
+    model = noiseridge.Model.model_validate(EXAMPLE_MODEL | fields)
+    assert model.to_pandas().y["b (missing)"] == 5
+    assert model.plot().axes[0].get_yticklabels()[0].get_text() == "b (missing)"
+
+
 def test_names_stay_text():
     names = ["<img src=x>[red]:cat:", "_$\\frac$ \x1b[2J"]
     frame = FRAME.set_axis([*names, "y"], axis=1)

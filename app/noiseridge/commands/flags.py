@@ -15,6 +15,7 @@ from typing import Annotated, Any, TypeAliasType, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from noiseridge.operations.schemas.base import to_option_name
 from noiseridge.operations.schemas.upload import ColumnOptions, FileOptions
 from noiseridge.refusals import Refusal
 
@@ -133,7 +134,8 @@ def format_flag_hint(refusal: Refusal, arguments: Namespace) -> str:
     """Return a line with the flags of this command that can fix `refusal`, if there are any."""
     if refusal.suggested_options:
         return f"\nTo proceed, add: {format_flags(refusal.suggested_options)}"
+    names = refusal.options or [to_option_name(refusal.pointer or "")]
     # A field of a JSON flag, such as "noise.sigma", is set by that flag.
-    options = (name if name in arguments else name.partition(".")[0] for name in refusal.options)
+    options = (name if name in arguments else name.partition(".")[0] for name in names)
     flags = dict.fromkeys(_get_flag_names(name)[0] for name in options if name in arguments)
     return f"\nRelated flags: {', '.join(flags)}." if flags else ""
