@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from functools import cached_property
 
@@ -47,14 +47,16 @@ def to_name_key(name: str) -> Decimal | str:
 class NameIndex:
     """A lookup of `names` by other spellings. It is fast if `names` is a set or a mapping."""
 
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
+    def __init__(
+        self, names: Collection[str], to_key: Callable[[str], Decimal | str] = to_name_key
+    ) -> None:
+        self._names, self._to_key = names, to_key
 
     def find_name(self, name: str) -> str | None:
         """Return `name` if it is in `names`, or else the only one with its key, or else None."""
         if name in self._names:
             return name
-        key = to_name_key(name)
+        key = self._to_key(name)
         return self._names_by_key.get(key, str(key) if key in self._names else None)
 
     @cached_property
@@ -62,7 +64,7 @@ class NameIndex:
         names: dict[Decimal | str, str | None] = {}
         for name in self._names:
             # A name that is its own key is left out, which spares a wide model much memory.
-            if (key := to_name_key(name)) != name:
+            if (key := self._to_key(name)) != name:
                 names[key] = None if key in names or key in self._names else name
         return names
 

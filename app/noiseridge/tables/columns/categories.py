@@ -99,9 +99,11 @@ def to_category_level(file_label: str) -> str:
     return match[1] if match else file_label
 
 
-def parse_level_value(level: str) -> Decimal | None:
-    """Return the exact number that `level` spells, such as 1 for true and 0.05 for 5%, or None."""
-    return parse_decimal(re.sub("%$", "e-2", BOOLEAN_DIGITS.get(level.lower(), level)))
+def to_level_key(level: str) -> Decimal | str:
+    """Return the value of `level`, such as 1 for true and 0.05 for 5%, or else its file label."""
+    label = normalize_file_label(level)
+    number = parse_decimal(re.sub("%$", "e-2", BOOLEAN_DIGITS.get(label, label)))
+    return label if number is None else number
 
 
 def sort_levels(levels: Collection[str]) -> list[str]:

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
-from functools import cached_property
 
 import numpy as np
 
@@ -15,14 +13,14 @@ from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.columns.categories import (
     MISSING_LEVEL,
-    normalize_file_label,
-    parse_level_value,
     sort_levels,
+    to_level_key,
 )
 from noiseridge.tables.columns.cells import ParsedBlock
 from noiseridge.tables.columns.labels import LabelColumn
 from noiseridge.tables.columns.roles import ColumnRoles
 from noiseridge.tables.columns.statistics import ColumnStatistics
+from noiseridge.tables.header import NameIndex
 from noiseridge.tables.read_options import ReadOptions
 
 
@@ -165,24 +163,11 @@ class LevelIndices(dict[str, int]):
 
     def __init__(self, levels: Sequence[str]) -> None:
         super().__init__(zip(levels, range(len(levels)), strict=True))
+        self._spellings = NameIndex(set(levels), to_level_key)
 
     def __missing__(self, level: str) -> int:
-        return self._indices_by_value.get(_parse_value(level), -1)
-
-    @cached_property
-    def _indices_by_value(self) -> dict[Decimal | str, int]:
-        indices: dict[Decimal | str, int] = {}
-        for level, index in self.items():
-            value = _parse_value(level)
-            indices[value] = -1 if value in indices else index
-        return indices
-
-
-def _parse_value(level: str) -> Decimal | str:
-    """Return the number that `level` spells, or else the label that it would be in a file."""
-    label = normalize_file_label(level)
-    number = parse_level_value(label)
-    return label if number is None else number
+        match = self._spellings.find_name(level)
+        return -1 if match is None else self[match]
 
 
 def _encode_labels(labels: LabelColumn, level_indices: LevelIndices, row_slice: slice) -> Indices:
