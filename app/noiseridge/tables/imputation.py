@@ -10,6 +10,7 @@ from itertools import compress
 import numpy as np
 
 from noiseridge.core.data.dataset import Block, Dataset, Rows
+from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.errors import ColumnOutOfRangeError
 from noiseridge.core.imputation.estimation import fit_imputer, get_sample_size, impute_out_of_fold
 from noiseridge.core.imputation.missingness import find_informative_missingness
@@ -24,8 +25,6 @@ from noiseridge.tables.reader import TableReader
 
 # Its multiples are spread evenly modulo 1, and align with no period in the rows.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-# The square of a much larger value overflows.
-_MAX_SQUARABLE_VALUE = 1e150
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def impute_dataset(
     assert totals is not None and columns.fills is not None
     names, means = list(columns.fills), np.array(list(columns.fills.values()))
     minimums, maximums = totals.minimums[: len(names)], totals.maximums[: len(names)]
-    if np.abs([minimums, maximums]).max() > _MAX_SQUARABLE_VALUE:
+    if np.abs([minimums, maximums]).max() > MAX_MAGNITUDE**2:
         return columns, build_dataset(columns)  # The fit rejects such a column by name.
     sample = Rows.from_chunks([rows for partition in samples for rows in partition])
     x, weights = (

@@ -8,7 +8,6 @@ from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
-_MAX_ROW_COUNT = 50_000
 # Features with no more combinations than this are discrete, even if they determine the target.
 _MAX_DISCRETE_PATTERN_COUNT = 20
 # Among copies, equal features have unequal targets at most this fraction as often as by chance.
@@ -21,8 +20,7 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
     Discrete features are equal by coincidence, and their targets then often differ. Such data has
     no copies, even where a target is equal too.
     """
-    block = next(iter(dataset.iter_loaders()))()
-    rows = block.training[:_MAX_ROW_COUNT]
+    rows = next(iter(dataset.iter_loaders()))().training
     hashes = hash_rows(rows.x)
     pattern_count = count_distinct(hashes)
     if not _MAX_DISCRETE_PATTERN_COUNT < pattern_count < len(rows):
