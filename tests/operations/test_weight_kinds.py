@@ -159,6 +159,11 @@ def test_rows_with_discrete_features_are_not_duplicates(table):
     assert "duplicate_rows" not in get_note_codes(response)
 
 
+def test_discrete_features_that_determine_the_target_are_not_duplicates():
+    x = np.random.default_rng(0).integers(4, size=(300, 3))
+    assert "duplicate_rows" not in get_note_codes(call_library("train", x, x.sum(axis=1)))
+
+
 @pytest.mark.parametrize("to_matrix", [np.asarray, sparse.csr_array])
 def test_copies_of_labeled_rows_are_duplicates(to_matrix):
     x, y = make_regression(60, 5)

@@ -8,8 +8,8 @@ from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
-# Features with no more combinations than this are discrete, even if they determine the target.
-_MAX_DISCRETE_PATTERN_COUNT = 20
+# Repeated rows with fewer values in each column are discrete, even if they determine the target.
+_MIN_CONTINUOUS_VALUE_COUNT = 20
 # Among copies, equal features have unequal targets at most this fraction as often as by chance.
 _MAX_CONFLICT_RATIO = 0.05
 
@@ -23,13 +23,25 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
     rows = next(iter(dataset.iter_loaders()))().training
     hashes = hash_rows(rows.x)
     pattern_count = count_distinct(hashes)
-    if not _MAX_DISCRETE_PATTERN_COUNT < pattern_count < len(rows):
+    if pattern_count == len(rows) or not _are_repeats_continuous(rows, hashes, dataset.is_sparse):
         return 0.0
     distinct_count = count_distinct(hashes, rows.y)
     chance_count = count_distinct(hashes, np.random.default_rng(0).permutation(rows.y))
     if distinct_count - pattern_count >= _MAX_CONFLICT_RATIO * (chance_count - pattern_count):
         return 0.0
     return 1 - distinct_count / len(rows)
+
+
+def _are_repeats_continuous(rows: Rows, hashes: Indices, is_sparse: bool) -> bool:
+    """Return whether the rows whose `hashes` repeat have many values in some column.
+
+    For sparse rows, such as text, each distinct row counts as a value.
+    """
+    _, first_indices, counts = np.unique(hashes, return_index=True, return_counts=True)
+    repeated = rows[first_indices[counts > 1]]
+    columns = np.sort(np.hstack([repeated.x.numbers, repeated.y]), axis=0)
+    value_count = len(repeated) if is_sparse else 1 + (columns[1:] > columns[:-1]).sum(axis=0).max()
+    return bool(value_count >= _MIN_CONTINUOUS_VALUE_COUNT)
 
 
 def count_distinct(feature_hashes: Indices, y: Matrix | None = None) -> int:
