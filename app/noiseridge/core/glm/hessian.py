@@ -24,11 +24,37 @@ type InverseHessian = Callable[[Vector], Vector]
 # Up to this many elements in a row, a Gram matrix is faster than conjugate gradients.
 _MAX_FACTORIZED_ROW_LENGTH = 256
 # The Hessian is singular if a pivot is at most this fraction of its column's norm.
-_MIN_RELATIVE_PIVOT = 1e-13
+MIN_RELATIVE_PIVOT = 1e-13
 # A squared Cholesky pivot below this fraction of its diagonal entry has lost half of its digits.
 _MIN_CHOLESKY_PIVOT = 1e-8
 # A centered sum of squares below this fraction of the uncentered one is rounding error.
-_MIN_CENTERED_FRACTION = 1e-12
+MIN_CENTERED_FRACTION = 1e-12
+
+
+def solve_iteratively(
+    multiply: Callable[[Matrix], Matrix],
+    gradient: Matrix,
+    residual_tolerance: float,
+    precondition: InverseHessian | None = None,
+) -> Matrix:
+    """Return the step that `multiply` maps to about `gradient`, by conjugate gradients."""
+
+    def to_operator(function: Callable[[Matrix], Matrix]) -> LinearOperator:
+        def apply_flat(vector: Vector) -> Vector:
+            raise_if_cancelled()
+            return function(vector.reshape(gradient.shape)).ravel()
+
+        return LinearOperator((gradient.size, gradient.size), matvec=apply_flat, dtype=float)
+
+    preconditioner = to_operator(precondition) if precondition else None
+    step, _ = cg(
+        to_operator(multiply),
+        gradient.ravel(),
+        rtol=residual_tolerance,
+        maxiter=300,
+        M=preconditioner,
+    )
+    return step.reshape(gradient.shape)
 
 
 @dataclass(frozen=True)
@@ -112,7 +138,7 @@ class ApproximateHessian:
         if feature_count:
             factorized = lapack.factorize_leading_columns(stacked, feature_count)
             upper = np.triu(factorized[:feature_count])
-        if not (np.abs(np.diag(upper)) > _MIN_RELATIVE_PIVOT * column_norms).all():
+        if not (np.abs(np.diag(upper)) > MIN_RELATIVE_PIVOT * column_norms).all():
             return None
         return self._extend_to_intercept(means, partial(lapack.solve_cholesky, upper))
 
@@ -123,25 +149,22 @@ class ApproximateHessian:
         x, weights, means = self.x, self.weights, self._compute_means()
         uncentered = weights @ x.map_elements(np.square)
         centered = uncentered - weights.sum() * means**2
-        sums_of_squares = np.maximum(centered, _MIN_CENTERED_FRACTION * uncentered)
+        sums_of_squares = np.maximum(centered, MIN_CENTERED_FRACTION * uncentered)
         scales = np.sqrt(sums_of_squares + penalty.diagonal)
         if not scales.all():
             return None
 
         def apply_scaled_hessian(direction: Vector) -> Vector:
-            raise_if_cancelled()
             coefficients = direction / scales
             data_term = (weights * (x @ coefficients - means @ coefficients)) @ x
             product: Vector = (data_term + penalty.apply_to(coefficients)) / scales
             return product
 
-        shape = (len(scales), len(scales))
-        operator = LinearOperator(shape, matvec=apply_scaled_hessian, dtype=float)
-
         def solve_centered(gradient: Vector) -> Vector:
-            scaled_step, _ = cg(operator, gradient / scales, rtol=residual_tolerance, maxiter=300)
-            step: Vector = scaled_step / scales
-            return step
+            return (
+                solve_iteratively(apply_scaled_hessian, gradient / scales, residual_tolerance)
+                / scales
+            )
 
         return self._extend_to_intercept(means, solve_centered)
 

@@ -6,19 +6,25 @@ direction, so each row of a step sums to zero over the classes.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.core.glm.hessian import InverseHessian
+from noiseridge.core.glm.hessian import (
+    MIN_CENTERED_FRACTION,
+    MIN_RELATIVE_PIVOT,
+    InverseHessian,
+    solve_iteratively,
+)
 from noiseridge.core.glm.problem import SoftmaxProblem
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, compute_gram, sum_arrays
 from noiseridge.core.numerics.parallel import split_range
 
-# Up to this many parameters, a factorization is faster than conjugate gradients.
+# Up to this many parameters, a factorization costs no more than conjugate gradients, and it is
+# accurate for ill-conditioned features.
 _MAX_FACTORIZED_PARAMETER_COUNT = 128
 # Up to this many dense features, and elements in all classes' blocks, inverting the blocks saves
 # more iterations than it costs.
@@ -26,13 +32,8 @@ _MAX_BLOCK_FEATURE_COUNT = 256
 _MAX_BLOCK_ELEMENT_COUNT = 2**20
 # A block is estimated from a sample of at most this many rows for each feature.
 _SAMPLE_ROWS_PER_FEATURE = 8
-# The Hessian is singular if a squared pivot is at most this fraction of its diagonal entry.
-_MIN_RELATIVE_PIVOT = 1e-13
-# A curvature or a centered sum of squares below this fraction of its scale is rounding error.
-_MIN_CURVATURE_FRACTION = 1e-12
 # An evaluation of the softmax loss is so cheap that a more accurate solve never saves time.
 _MIN_RESIDUAL_TOLERANCE = 0.2
-_MAX_ITERATION_COUNT = 300
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,11 @@ class SoftmaxHessian:
         should_factorize = is_small if ridge else regressors.x.is_factorizable
         if should_factorize:
             return self._build_direct_inverse(ridge, null_space)
-        return self._build_iterative_inverse(
-            ridge, max(residual_tolerance, _MIN_RESIDUAL_TOLERANCE)
+        return partial(
+            solve_iteratively,
+            partial(self._multiply, ridge),
+            residual_tolerance=max(residual_tolerance, _MIN_RESIDUAL_TOLERANCE),
+            precondition=self._build_preconditioner(ridge),
         )
 
     @cached_property
@@ -138,44 +142,20 @@ class SoftmaxHessian:
         size = class_count * len(scales[free])
         matrix = blocks[:, free, :, free].reshape(size, size)
         upper = lapack.factorize_cholesky(matrix)
-        if upper is None or not (np.diag(upper) ** 2 > _MIN_RELATIVE_PIVOT * np.diag(matrix)).all():
+        if upper is None or not (np.diag(upper) ** 2 > MIN_RELATIVE_PIVOT * np.diag(matrix)).all():
             if not ridge:
                 return None
             upper = self._factorize_root(ridge, scales, free)
 
         def solve_system(gradient: Matrix) -> Matrix:
-            halfway = lapack.solve_upper(upper, gradient[free].T.reshape(size, 1), transposed=True)
+            solution = lapack.solve_cholesky(upper, gradient[free].T.ravel())
             step = np.zeros(gradient.shape)
-            step[free] = lapack.solve_upper(upper, halfway).reshape(class_count, -1).T
+            step[free] = solution.reshape(class_count, -1).T
             return step
 
         return solve_system
 
-    def _build_iterative_inverse(self, ridge: float, residual_tolerance: float) -> InverseHessian:
-        """Return an inexact solver that uses preconditioned conjugate gradients."""
-        apply_preconditioner = self._build_preconditioner(ridge)
-
-        def solve_system(gradient: Matrix) -> Matrix:
-            step, residual = np.zeros(gradient.shape), gradient.copy()
-            direction = apply_preconditioner(residual)
-            squared_norm = np.vdot(residual, direction)
-            threshold = residual_tolerance**2 * squared_norm
-            for _ in range(_MAX_ITERATION_COUNT):
-                if not squared_norm > threshold:
-                    break
-                raise_if_cancelled()
-                product = self._multiply(direction, ridge)
-                step_length = squared_norm / np.vdot(direction, product)
-                step += step_length * direction
-                residual -= step_length * product
-                preconditioned = apply_preconditioner(residual)
-                previous_norm, squared_norm = squared_norm, np.vdot(residual, preconditioned)
-                direction = preconditioned + squared_norm / previous_norm * direction
-            return step
-
-        return solve_system
-
-    def _multiply(self, direction: Matrix, ridge: float) -> Matrix:
+    def _multiply(self, ridge: float, direction: Matrix) -> Matrix:
         """Return the product of this Hessian, plus `ridge`, and the parameters `direction`."""
         changes = self.problem.compute_predictors(direction).T
         changes -= np.einsum("ki,ki->i", self.probabilities, changes)
@@ -191,11 +171,11 @@ class SoftmaxHessian:
         """
         x, has_intercept = self.problem.regressors.x, self.problem.scaled.intercept
         curvatures, feature_count = self._curvatures, x.shape[1]
-        totals = curvatures.sum(axis=1, keepdims=True) + _MIN_CURVATURE_FRACTION * curvatures.sum()
+        totals = curvatures.sum(axis=1, keepdims=True) + MIN_CENTERED_FRACTION * curvatures.sum()
         means = curvatures @ x / totals if has_intercept else np.zeros((len(totals), feature_count))
         scaled = self.problem.scaled
         variances = curvatures @ x.map_elements(np.square) / totals - means**2
-        min_variances = _MIN_CURVATURE_FRACTION * scaled.regressor_mean_squares[scaled.active]
+        min_variances = MIN_CENTERED_FRACTION * scaled.regressor_mean_squares[scaled.active]
         diagonals = totals * np.maximum(variances, min_variances)
         block_inverses = None
         if (
@@ -248,7 +228,7 @@ def _invert_class_blocks(
     blocks = roots.mT @ roots
     block_diagonals = np.einsum("kjj->kj", blocks)  # This is a writable view.
     block_diagonals[:] = (
-        np.maximum(block_diagonals, diagonals) * (1 + _MIN_CURVATURE_FRACTION) + ridge
+        np.maximum(block_diagonals, diagonals) * (1 + MIN_CENTERED_FRACTION) + ridge
     )
     inverses: Matrix = np.linalg.inv(blocks)
     return inverses

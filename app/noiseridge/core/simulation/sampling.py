@@ -59,8 +59,9 @@ class ScaledDataset:
     ) -> ScaledDataset:
         """Return rows that stay sparse if that is possible, and cheaper for `copy_count` copies."""
         row_length, feature_count = dataset.stored_column_count, noise.feature_count
+        is_coded = row_length < feature_count and not dataset.is_sparse
         # The sums of any number of dense copies can take feature_count² random numbers a row.
-        if row_length < feature_count and copy_count * row_length < feature_count**2:
+        if is_coded and copy_count * row_length < feature_count**2:
             x, offsets = design.center_features(next(dataset.iter_chunks(1)).x)
             active = design.active
             if preserves_zeros(noise, x.select_features(active), design.centers[active]):
