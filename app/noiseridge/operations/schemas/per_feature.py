@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Discriminator, Field, Tag
 
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
-from noiseridge.core.numerics import triangular
+from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.operations.schemas.base import to_option_name
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
@@ -174,6 +174,6 @@ def validate_covariance(matrix: Matrix, feature_count: int, pointer: str) -> Mat
     matrix = (matrix + matrix.T) / 2
     if (np.abs(matrix) <= bounds * (1 + _CORRELATION_TOLERANCE)).all():
         correlations = np.divide(matrix, bounds, out=np.zeros_like(matrix), where=bounds > 0)
-        if triangular.factorize_cholesky(correlations, _CORRELATION_TOLERANCE) is not None:
+        if lapack.factorize_cholesky(correlations, _CORRELATION_TOLERANCE) is not None:
             return matrix
     raise make_error("be positive semidefinite: no distribution has these correlations")
