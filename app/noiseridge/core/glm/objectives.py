@@ -131,7 +131,8 @@ def _evaluate_softmax_loss(problem: SoftmaxProblem, parameters: Matrix) -> LossE
     predictors = problem.compute_predictors(parameters)
     true_classes = problem.class_indices, np.arange(len(weights))
     shifted = predictors.T - predictors.max(axis=1)  # The shape is (class_count, row_count).
-    probabilities = np.exp(np.maximum(shifted, _MIN_LOG_PROBABILITY))
+    true_logits = shifted[true_classes]
+    probabilities = np.exp(np.maximum(shifted, _MIN_LOG_PROBABILITY, out=shifted), out=shifted)
     totals = probabilities.sum(axis=0)
     probabilities /= totals
     # The sum of the other classes' probabilities avoids the cancellation in 1 - probability.
@@ -144,7 +145,7 @@ def _evaluate_softmax_loss(problem: SoftmaxProblem, parameters: Matrix) -> LossE
             return SoftmaxHessian(problem, probabilities)
         return SoftmaxHessian(problem, np.where(probabilities > min_curvature, probabilities, 0))
 
-    value = float(weights @ (np.log(totals) - shifted[true_classes]))
+    value = float(weights @ (np.log(totals) - true_logits))
     return LossEvaluation(value, problem.compute_gradient(residuals.T), predictors, compute_hessian)
 
 

@@ -216,16 +216,11 @@ def _invert_class_blocks(
     """
     raise_if_cancelled()
     sample_size = _SAMPLE_ROWS_PER_FEATURE * (x.shape[1] + 1)
-    thresholds = curvatures.sum(axis=1, keepdims=True) / sample_size
-    inclusion_counts = np.floor(np.cumsum(np.minimum(curvatures / thresholds, 1), axis=1))
-    is_sampled = np.diff(inclusion_counts, prepend=0) > 0
-    # Each sample is padded to the longest one with rows of weight 0.
-    rows = np.argsort(~is_sampled, kind="stable")[:, : is_sampled.sum(axis=1).max()]
-    weights = np.take_along_axis(np.maximum(curvatures, thresholds) * is_sampled, rows, axis=1)
-    roots = x.take(rows, axis=0)
+    fractions = (np.arange(sample_size) + 0.5) / sample_size
+    cumulative = np.cumsum(curvatures, axis=1)
+    roots = x.take([np.searchsorted(sums, fractions * sums[-1]) for sums in cumulative], axis=0)
     roots -= means[:, None]
-    roots *= np.sqrt(weights)[..., None]
-    blocks = roots.mT @ roots
+    blocks = roots.mT @ roots * (cumulative[:, -1, None, None] / sample_size)
     block_diagonals = np.einsum("kjj->kj", blocks)  # This is a writable view.
     block_diagonals[:] = (
         np.maximum(block_diagonals, diagonals) * (1 + MIN_CENTERED_FRACTION) + ridge

@@ -212,8 +212,9 @@ def _measure_step(
 ) -> _StepSize:
     """Return the size of the change that `step` makes in the current linear `predictors`."""
     scale = _compute_predictor_scale(problem)
-    predictor_changes = problem.compute_predictors(step)
-    maximum = (np.abs(predictor_changes) / (scale + np.abs(predictors))).max()
+    changes = problem.compute_predictors(step)
+    changes /= np.abs(predictors) + scale
+    maximum = max(changes.max(), -changes.min())
     # Since gradient = H step, gradient @ step is step' H step, the squared Newton decrement. Apart
     # from penalty terms, that is the mean over rows of curvature * predictor_change².
     root_mean_square = np.sqrt(abs(np.vdot(gradient, step)) / problem.null_curvature) / scale
@@ -237,9 +238,11 @@ def _measure_predictor_drift(predictors: Vector, hessian_predictors: Vector) -> 
 
     A row's change is divided by the distance by which both values exceed _SATURATED_PREDICTOR.
     """
-    magnitudes = np.minimum(np.abs(predictors), np.abs(hessian_predictors))
-    divisors = np.maximum(1, magnitudes - _SATURATED_PREDICTOR)
-    return float((np.abs(predictors - hessian_predictors) / divisors).max())
+    changes = predictors - hessian_predictors
+    if max(predictors.max(), -predictors.min()) > _SATURATED_PREDICTOR:
+        magnitudes = np.minimum(np.abs(predictors), np.abs(hessian_predictors))
+        changes /= np.maximum(1, magnitudes - _SATURATED_PREDICTOR)
+    return float(max(changes.max(), -changes.min()))
 
 
 def _search_line(

@@ -220,11 +220,13 @@ class ColumnValidator:
                 elif other != text and not is_verbatim:
                     reason = f"and {quote_text(other)} are two spellings of one number. Use one."
                     yield _InvalidCell("not_a_feature", name, occurrence, reason)
+            if is_declared:
+                continue
             counts = {text: occurrence.count for text, occurrence in levels.items()}
             has_stored_codes = column not in roles.inferred and numbers.is_numeric_column(
                 list(counts), list(counts.values())
             )
-            if not (is_declared or has_stored_codes) and (
+            if not has_stored_codes and (
                 invalid := categories.find_invalid_level(counts, is_target)
             ):
                 option_names = " or ".join(f"`{option}`" for option in invalid.options)
