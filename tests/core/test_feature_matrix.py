@@ -80,3 +80,14 @@ def test_gram_matrix_keeps_the_digits_of_a_column_with_a_large_mean(case):
     exact = shifted.to_dense() - offsets
     assert_close(shifted.compute_gram(weights, offsets), exact.T @ exact, 1e-14)
     assert_close(exact, array, 1e-6)
+
+
+@pytest.mark.parametrize("level_count", [3, 40])
+def test_gram_matrix_of_few_or_many_levels_matches_numpy(level_count):
+    rng = np.random.default_rng(0)
+    slices = [slice(1, 1 + level_count), slice(2 + level_count, 2 + 2 * level_count)]
+    numbers, codes = rng.normal(size=(200, 2)), rng.integers(-1, level_count, (200, 2))
+    x = SplitMatrix.from_codes(numbers + 1e9, codes, slices)
+    weights, center = rng.random(200), rng.random(x.shape[1]) + 1e9 * x.is_dense
+    centered = x.to_dense() - center
+    assert_close(x.compute_gram(weights, center), centered.T * weights @ centered, 1e-14)

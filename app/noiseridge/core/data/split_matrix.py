@@ -87,6 +87,16 @@ class SplitMatrix(FeatureMatrix):
         """This is a view, but creating it costs as much as a small product."""
         return self.csr.T
 
+    @cached_property
+    def _padded_csr(self) -> tuple[Indices, Matrix]:
+        """This is `to_padded` of the sparse columns alone."""
+        csr, lengths = self.csr, np.diff(self.csr.indptr)
+        offsets = np.arange(lengths.max(initial=0))[:, None]
+        # Padding refers to one extra element at index nnz, whose value is zero.
+        positions = np.where(offsets < lengths, csr.indptr[:-1] + offsets, csr.nnz)
+        indices = np.pad(csr.indices, (0, 1))[positions].astype(np.intp)
+        return indices, np.pad(csr.data, (0, 1))[positions]
+
     @override
     def __getitem__(self, rows: RowIndex) -> SplitMatrix:
         return replace(self, numbers=self.numbers[rows], csr=self.csr[rows])
@@ -106,10 +116,18 @@ class SplitMatrix(FeatureMatrix):
 
     @override
     def compute_gram(self, weights: Vector, center: Vector) -> Matrix:
-        weighted = self._replace_data(self.csr.data * np.repeat(weights, np.diff(self.csr.indptr)))
-        gram: Matrix = (self._transposed @ weighted).toarray()
+        indices, values = self._padded_csr
+        if 10 * len(values) > len(center):  # BLAS makes a pair of elements 100 times cheaper.
+            return DenseMatrix(self.to_dense()).compute_gram(weights, center)
+        gram = np.zeros((len(center), len(center)))
+        # With a few elements in each row, this is several times faster than scipy's product.
+        for left in range(len(values)):
+            pair_indices = indices[left] * len(center) + indices[: left + 1]
+            products = values[left] * weights * values[: left + 1]
+            np.add.at(gram.ravel(), pair_indices.ravel(), products.ravel())
+        gram += gram.T - np.diag(np.diag(gram))
         shifted = replace(self, numbers=self.numbers - center[self.dense_features])
-        gram[self.dense_features] = (shifted.numbers.T * weights) @ shifted
+        gram[self.dense_features] = (shifted.numbers * weights[:, None]).T @ shifted
         gram[:, self.dense_features] = gram[self.dense_features].T
         # The sparse columns are centered after the product, since their means are not large.
         sparse_center = np.where(self.is_dense, 0, center)
@@ -178,15 +196,9 @@ class SplitMatrix(FeatureMatrix):
 
     @override
     def to_padded(self) -> tuple[Indices, Matrix]:
-        csr, lengths = self.csr, np.diff(self.csr.indptr)
-        offsets = np.arange(lengths.max(initial=0))[:, None]
-        # Padding refers to one extra element at index nnz, whose value is zero.
-        positions = np.where(offsets < lengths, csr.indptr[:-1] + offsets, csr.nnz)
-        dense_indices = np.repeat(self.dense_features[:, None], len(lengths), axis=1)
-        return (
-            np.vstack([dense_indices, np.pad(csr.indices, (0, 1))[positions]]),
-            np.vstack([self.numbers.T, np.pad(csr.data, (0, 1))[positions]]),
-        )
+        indices, values = self._padded_csr
+        dense_indices = np.repeat(self.dense_features[:, None], self.shape[0], axis=1)
+        return np.vstack([dense_indices, indices]), np.vstack([self.numbers.T, values])
 
     @override
     def from_padded(self, feature_indices: Indices, values: Matrix) -> SplitMatrix:
