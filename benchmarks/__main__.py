@@ -10,6 +10,7 @@ from benchmarks.categories import run_categories
 from benchmarks.comparison import run_comparison
 from benchmarks.coverage import run_coverage
 from benchmarks.in_process import run_in_process
+from benchmarks.intervals import run_intervals
 from benchmarks.large_files import run_large_files
 from benchmarks.limits import run_limits, run_wide_models
 from benchmarks.load import run_burst, run_throughput
@@ -23,6 +24,7 @@ from benchmarks.workflows import run_local_workflows, run_prediction
 QUICK_TABLES = ["main", "predict", "throughput"]
 STANDALONE_TABLES = {
     "accuracy": run_accuracy,
+    "intervals": run_intervals,
     "transfer": run_calibration_transfer,
     "coverage": run_coverage,
     "predict": run_prediction,

@@ -146,18 +146,22 @@ def predict_with_noiseridge(x, y, new_x, is_classification):
     return predictions[:, np.argsort(model.labels)]
 
 
+def create_preprocessor():
+    """Return a transformer to one-hot columns and standardized numbers with missing-value flags."""
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    return make_column_transformer(
+        (encoder, make_column_selector(dtype_exclude="number")), remainder=numbers
+    )
+
+
 def predict_with_peer(x, y, new_x, is_classification):
-    """Return the same from one-hot columns, and standardized numbers with missing-value flags."""
+    """Return what `predict_with_noiseridge` does, from scikit-learn."""
     if is_classification:
         estimator = LogisticRegressionCV(scoring="neg_log_loss", l1_ratios=[0], max_iter=1000)
     else:
         estimator = RidgeCV(np.geomspace(1e-6, 1e6, 60))
-    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
-    preprocessor = make_column_transformer(
-        (encoder, make_column_selector(dtype_exclude="number")), remainder=numbers
-    )
-    pipeline = make_pipeline(preprocessor, estimator)
+    pipeline = make_pipeline(create_preprocessor(), estimator)
     # On tables this small, one BLAS thread is the faster setting.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         pipeline.fit(x, y)
