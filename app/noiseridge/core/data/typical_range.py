@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
+from noiseridge.core.numerics.arrays import Indices, Mask, Vector, is_sparse
 
-# A value is distant if it is more than this many standard deviations from the training mean.
+# A value is atypical if it is more than this many standard deviations from the training mean.
 MAX_STANDARD_DEVIATIONS = 10
 # This covers the rounding of a mean or a variance, and of a constant that is stored as float32.
 _RELATIVE_TOLERANCE = 1e-7
@@ -22,10 +22,6 @@ class TypicalRange:
     upper: Vector
 
     @staticmethod
-    def from_all_finite_values(feature_count: int) -> TypicalRange:
-        return TypicalRange(np.full(feature_count, -_MAX_FLOAT), np.full(feature_count, _MAX_FLOAT))
-
-    @staticmethod
     @np.errstate(all="ignore")
     def from_statistics(
         means: Vector, standard_deviations: Vector, for_sparse_rows: bool
@@ -33,7 +29,7 @@ class TypicalRange:
         """Return the range of the values that dense or sparse rows store.
 
         A feature that is rarely nonzero has a small standard deviation, by which its own training
-        values would be distant. So 0 and 1 are typical of a binary feature, and a sparse entry is
+        values would be atypical. So 0 and 1 are typical of a binary feature, and a sparse entry is
         compared with E[x²] / E[x], which estimates the size of the nonzero values.
         """
         mean_squares = standard_deviations**2 + means**2
@@ -47,12 +43,8 @@ class TypicalRange:
             np.clip(means + margins, np.where(is_binary, 1, -_MAX_FLOAT), _MAX_FLOAT),
         )
 
-    def select_features(self, features: Mask | Indices) -> TypicalRange:
+    def select_features(self, features: Mask) -> TypicalRange:
         return TypicalRange(self.lower[features], self.upper[features])
-
-    def is_distant(self, x: Matrix) -> Mask:
-        """Return the mask of the values of the dense `x` that are out of range, and not NaN."""
-        return (x < self.lower) | (x > self.upper)
 
     def find_atypical_cells(self, x: Any) -> tuple[Indices, Indices, Vector]:
         """Return the rows, features and values of the cells of `x` that are out of range or NaN.

@@ -1,4 +1,4 @@
-"""The missing, distant and unseen values of a request's rows, as notes or as a rejection."""
+"""The missing, atypical and unseen values of a request's rows, as notes or as a rejection."""
 
 from collections import Counter, defaultdict
 

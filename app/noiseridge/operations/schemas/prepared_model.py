@@ -49,14 +49,14 @@ class Layout(NamedTuple):
 class PreparedModel:
     """A model's fits and columns, with caches that spare later calls a pass over the features.
 
-    `means` and `standard_deviations` have shape (feature_count,), and are None if unknown.
+    `means` and `standard_deviations` have shape (feature_count,).
     `missing_effects` has a number for each fit, by input column.
     """
 
     fits: LinearModel
     columns: Columns
-    means: Vector | None
-    standard_deviations: Vector | None
+    means: Vector
+    standard_deviations: Vector
     missing_effects: Mapping[str, Sequence[float]]
 
     @np.errstate(all="ignore")  # The caller rejects a predictor that is not finite.
@@ -172,9 +172,7 @@ class PreparedModel:
         is_boolean = np.zeros(len(features), bool)
         if boolean_names := set(self.columns.boolean_columns):
             is_boolean[:] = [name in boolean_names for name in features]
-        typical = TypicalRange.from_all_finite_values(len(features))
-        if self.means is not None and self.standard_deviations is not None:
-            typical = TypicalRange.from_statistics(self.means, self.standard_deviations, is_sparse)
+        typical = TypicalRange.from_statistics(self.means, self.standard_deviations, is_sparse)
         typical.lower[is_boolean], typical.upper[is_boolean] = 0, 1
         can_impute = self.is_numeric & (self.columns.fills is not None and not is_sparse)
         return Layout(features, self.fits, typical, is_boolean, can_impute)

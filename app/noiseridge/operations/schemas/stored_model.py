@@ -126,11 +126,12 @@ class Model(StoredModelMethods, VersionedModel):
     @cached_property
     def prepared(self) -> PreparedModel:
         """The state that prediction needs. It is discarded if a field is replaced."""
+        feature_count, deviations = len(self.feature_names), self.standard_deviations
         return PreparedModel(
             self.to_core(),
             self.to_columns(),
-            self.means,
-            self.standard_deviations,
+            np.zeros(feature_count) if self.means is None else self.means,
+            np.full(feature_count, np.inf) if deviations is None else deviations,
             self.missing_effects or {},
         )
 
