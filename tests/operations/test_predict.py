@@ -287,6 +287,25 @@ def test_version_2_model_predictions_are_unchanged():
     assert migrated == stored | {"version": 3, "missing_effects": None, "residual_quantiles": None}
 
 
+def test_version_3_model_predictions_are_unchanged():
+    """The fixture must never be regenerated. The expected values come from its parameters."""
+    stored = json.loads((ROOT / "tests/fixtures/model_v3.json").read_text())
+    covariance, scales = (np.array(stored["imputation"][key]) for key in ("covariance", "scales"))
+    slope = scales[0] / scales[1] * covariance[0, 1] / covariance[1, 1]
+    imputed = stored["fills"]["a"] + slope * (6 - stored["fills"]["b"])
+    expected = np.array([[imputed, 6, 1, 0], [35, 4, 0, 0]]) @ np.transpose(stored["coefficients"])
+    expected += stored["intercepts"]
+    expected += [stored["missing_effects"]["a"], stored["missing_effects"]["zone"]]
+
+    actual = post_file("predict", "a,b,zone\n,6,north\n35,4,\n", model=stored, interval=0.9)
+    assert_close(actual["predictions"], expected)
+    (quantiles,) = stored["residual_quantiles"]
+    for bound in ("lower", "upper"):
+        # The rows are in the second and the first bin, and 0.9 is the eighth coverage.
+        assert_close(actual[bound], expected + np.array(quantiles[bound])[[1, 0], 7:8])
+    assert noiseridge.Model.model_validate(stored).model_dump(mode="json").items() >= stored.items()
+
+
 def test_peak_memory_does_not_grow_with_row_count(tmp_path, monkeypatch):
     monkeypatch.setattr("noiseridge.tables.formats.delimited._CHUNK_BYTES", 2**16)
     (tmp_path / "model.json").write_text(MODEL.model_dump_json())
