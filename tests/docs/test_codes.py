@@ -3,7 +3,6 @@
 import ast
 import re
 
-from noiseridge.operations.predict.cell_counts import _NOTE_TEMPLATES
 from tests.service import ROOT
 
 NODES = [
@@ -41,6 +40,19 @@ def collect_codes(code_indices):
     return {code for code in codes if str(code).isidentifier()}
 
 
+def collect_template_codes():
+    """Return the keys of the module-level dicts from which a module makes notes by their code."""
+    texts = (path.read_text("utf-8") for path in (ROOT / "app").rglob("*.py"))
+    return {
+        key.value
+        for text in texts
+        if re.search(r"Note\(\s*code\b", text)
+        for node in ast.parse(text).body
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict)
+        for key in node.value.keys
+    }
+
+
 def parse_documented_codes(section):
     return set(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE))
 
@@ -50,7 +62,7 @@ def test_error_codes_match_the_source():
 
 
 def test_note_codes_match_the_source():
-    codes = collect_codes({"Note": 0, "CoreNote": 0}) | _NOTE_TEMPLATES.keys()
+    codes = collect_codes({"Note": 0, "CoreNote": 0}) | collect_template_codes()
     assert parse_documented_codes(NOTE_SECTION) == codes
 
 
