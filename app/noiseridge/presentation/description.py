@@ -55,7 +55,7 @@ class LineChart:
 
     title: str
     x_label: str
-    x: Vector
+    x: Vector | Indices
     series: Sequence[Series]
     x_scale: Literal["count", "log", "logit"] = "count"
     selected_x: float | None = None

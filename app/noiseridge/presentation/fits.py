@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from noiseridge.core.numerics.arrays import Vector
+from noiseridge.core.numerics.arrays import Mask
 from noiseridge.presentation.description import (
     Context,
     Description,
@@ -95,7 +95,7 @@ def describe_correction(response: CorrectionAnswer, context: Context) -> Descrip
     coverage = "confidence" if level is None else f"{100 * level:.10g}%"
     if intervals is not None and not np.isnan(intervals[index]).any():
         change += f" ({coverage} interval: {' to '.join(map(format_number, intervals[index]))})"
-    feature_count = format_count(has_error.sum(), "feature")
+    feature_count = format_count(int(has_error.sum()), "feature")
     sentences = [f"Corrected for the measurement error of {feature_count}.", f"{change}."]
     fits = {"naive": naive, "corrected": corrected}
     columns = {}
@@ -114,7 +114,7 @@ def _compare_fits(
     dataset: DatasetFacts,
     fits: Mapping[str, Any],
     extra_columns: Mapping[str, Any] | None = None,
-    has_error: Vector | None = None,
+    has_error: Mask | None = None,
     coverage: str = "",
 ) -> Description:
     """Return a description with a column and a series for each of `fits` that is not None.

@@ -182,7 +182,9 @@ def _build_level_table(
         scores = {metric_name: validation.errors, "standard_error": validation.standard_errors}
         columns = {**scores, **columns}
     stride = math.ceil(len(levels) / MAX_ROW_COUNT)
-    shown_indices = np.arange(np.argmin(np.abs(levels - level)) % stride, len(levels), stride)
+    shown_indices = np.arange(
+        np.argmin(np.abs(levels - (level or 0))) % stride, len(levels), stride
+    )
     return Table(response.level_name, levels, columns, shown_indices)
 
 
@@ -207,7 +209,7 @@ def _build_level_chart(
 
 def describe_predictions(response: PredictAnswer, context: Context) -> Description:
     predictions = response.predictions
-    dropped_count = np.isnan(predictions[:, 0]).sum()
+    dropped_count = int(np.isnan(predictions[:, 0]).sum())
     sentence = f"Predicted {format_count(len(predictions) - dropped_count, 'row')}"
     if dropped_count:
         sentence += f", and dropped {dropped_count:,} with missing values"
