@@ -54,7 +54,9 @@ def run_serving():
     with TemporaryDirectory() as directory_name:
         directory = Path(directory_name)
         models = {f"sparse{count}": _train_sparse(count, rng) for count in _SPARSE_FEATURE_COUNTS}
-        models["table"] = noiseridge.train(table, target="y", penalty={"alpha": 1}).model
+        models["table"] = noiseridge.train(
+            table, target="y", penalty={"alpha": 1}, scaling="standardize"
+        ).model
         spectra = _make_spectra(rng)
         models["spectra"] = noiseridge.train(spectra, spectra.sum(axis=1), missing="fill").model
         command = [*SERVER_COMMANDS["noiseridge"]]

@@ -14,10 +14,10 @@ from noiseridge.core.data.dataset import compute_block_row_count
 from noiseridge.core.imputation.estimation import get_sample_size
 from noiseridge.core.validation.sample import SAMPLE_ROW_COUNT
 from noiseridge.limits import check_memory_limit, get_limits
-from noiseridge.operations.fold_planning import GLM_FOLD_COUNT, SQUARED_ERROR_FOLD_COUNT
 from noiseridge.refusals import LimitExceededError
 from noiseridge.source import Source
 from noiseridge.system_resources import THREAD_COUNT
+lazy from noiseridge.operations.fold_planning import GLM_FOLD_COUNT, SQUARED_ERROR_FOLD_COUNT
 
 DISABLE_SIMULATION_HINT = "Set `simulation.enabled` to false."
 _FEWER_FEATURES_HINT = "Send fewer features or category levels."

@@ -1,11 +1,10 @@
 """The range of each feature within which a prediction is not an extrapolation."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from noiseridge.core.numerics.arrays import Indices, Mask, Vector, is_sparse
+from noiseridge.core.numerics.arrays import CsrMatrix, Indices, Mask, Matrix, Vector
 
 # A value is atypical if it is more than this many standard deviations from the training mean.
 MAX_STANDARD_DEVIATIONS = 10
@@ -46,12 +45,12 @@ class TypicalRange:
     def select_features(self, features: Mask) -> TypicalRange:
         return TypicalRange(self.lower[features], self.upper[features])
 
-    def find_atypical_cells(self, x: Any) -> tuple[Indices, Indices, Vector]:
+    def find_atypical_cells(self, x: Matrix | CsrMatrix) -> tuple[Indices, Indices, Vector]:
         """Return the rows, features and values of the cells of `x` that are out of range or NaN.
 
         `x` is dense or CSR, and the cells are in the order of its rows.
         """
-        if is_sparse(x):
+        if not isinstance(x, np.ndarray):
             is_typical = (x.data >= self.lower[x.indices]) & (x.data <= self.upper[x.indices])
             entries = np.flatnonzero(~is_typical)
             rows = np.searchsorted(x.indptr, entries, side="right") - 1

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import betainc
+lazy from scipy.special import betainc
 
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.design import Design

@@ -6,7 +6,7 @@ from typing import Any, override
 
 import polars as pl
 
-from noiseridge.core.numerics.arrays import is_sparse
+from noiseridge.core.numerics.arrays import CsrMatrix, Matrix, is_sparse
 from noiseridge.operations.predict.record_rows import add_model_names
 from noiseridge.operations.predict.schemas import FrameRows
 from noiseridge.operations.schemas.data import FeatureData, make_data_error
@@ -22,7 +22,9 @@ class ArrayRows(RowSource):
     `data` is the request's field from which `x` came, or None if it was parsed.
     """
 
-    def __init__(self, x: Any, data: FeatureData | None, model: PreparedModel) -> None:
+    def __init__(
+        self, x: Matrix | CsrMatrix, data: FeatureData | None, model: PreparedModel
+    ) -> None:
         self._x, self._data, self._model = x, data, model
 
     @staticmethod

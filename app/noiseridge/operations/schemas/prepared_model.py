@@ -10,7 +10,7 @@ import numpy as np
 
 from noiseridge.core.data.typical_range import TypicalRange
 from noiseridge.core.model import LinearModel
-from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector, is_sparse
+from noiseridge.core.numerics.arrays import CsrMatrix, Indices, Mask, Matrix, Vector, is_sparse
 from noiseridge.refusals import InvalidInputError
 from noiseridge.source import Columns
 from noiseridge.tables.columns.categories import MISSING_LEVEL
@@ -177,7 +177,9 @@ class PreparedModel:
         can_impute = self.is_numeric & (self.columns.fills is not None and not is_sparse)
         return Layout(features, self.fits, typical, is_boolean, can_impute)
 
-    def _compute_predictors(self, layout: Layout, x: Any, codes: Indices | None) -> Matrix:
+    def _compute_predictors(
+        self, layout: Layout, x: Matrix | CsrMatrix, codes: Indices | None
+    ) -> Matrix:
         predictors = layout.fits.compute_predictors(x)
         if codes is not None:
             for level_effects, column_codes in zip(self._level_effects, codes.T, strict=True):
@@ -221,12 +223,14 @@ class PreparedModel:
         return tables
 
 
-def _replace_markers(x: Any, markers: Sequence[float], is_numeric: Mask | slice) -> Any:
+def _replace_markers(
+    x: Matrix | CsrMatrix, markers: Sequence[float], is_numeric: Mask | slice
+) -> Any:
     """Return a copy of the dense or CSR matrix `x` with NaN for `markers` in numeric columns."""
     is_marked = np.zeros(x.shape[1], bool)
     is_marked[is_numeric] = True
     x = x.copy()
-    values, columns = (x.data, x.indices) if is_sparse(x) else (x, slice(None))
+    values, columns = (x, slice(None)) if isinstance(x, np.ndarray) else (x.data, x.indices)
     values[np.isin(values, markers) & is_marked[columns]] = np.nan
     return x
 
