@@ -82,14 +82,14 @@ class ApproximateHessian:
             return None
         if not self._should_factorize(penalty):
             return self._build_iterative_inverse(penalty, residual_tolerance)
-        if not ridge:
-            return self._build_qr_inverse(penalty, null_space)
-        return (
-            self._build_cholesky_inverse(penalty)
-            or self._build_qr_inverse(penalty, null_space)
-            # The ridge is below the rounding error of the columns, but a minimum still exists.
-            or self._build_iterative_inverse(penalty, residual_tolerance)
+        inverse = (
+            self._build_cholesky_inverse(penalty) if penalty.has_positive_diagonal_term else None
         )
+        inverse = inverse or self._build_qr_inverse(penalty, null_space)
+        if inverse is None and ridge:
+            # The ridge is below the rounding error of the columns, but a minimum still exists.
+            return self._build_iterative_inverse(penalty, residual_tolerance)
+        return inverse
 
     def _should_factorize(self, penalty: PenaltyMatrix) -> bool:
         """Return whether to use a factorization instead of conjugate gradients."""
@@ -107,7 +107,7 @@ class ApproximateHessian:
     def _build_cholesky_inverse(self, penalty: PenaltyMatrix) -> InverseHessian | None:
         """Return a solver that factorizes the Hessian itself, or None if it is ill-conditioned.
 
-        This is several times faster than QR, and a ridge usually makes it accurate enough.
+        This is several times faster than QR, and usually accurate with a diagonal penalty.
         """
         means = self._compute_means()
         matrix = self.x.compute_gram(self.weights, means) + penalty.to_dense()
