@@ -121,7 +121,7 @@ def _iter_closed_form_terms(
     yield MemoryTerm(count_summary_values(1), 2 * block_count)
     if operation == "summary":
         return
-    factorization_count = 3 * rank * column_count + 7 * rank**2
+    factorization_count = 3 * rank * column_count + 8 * rank**2
     yield MemoryTerm(factorization_count, 0, _FEWER_FEATURES_HINT)
     if "cv" not in fields:
         return
