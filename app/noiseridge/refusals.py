@@ -7,7 +7,7 @@ from typing import Any
 # Values of request options, by name.
 type SuggestedOptions = dict[str, Any]
 
-_MAX_QUOTED_LENGTH = 40
+MAX_QUOTED_LENGTH = 40
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class LimitExceededError(Refusal):
 
 def quote_text(text: object) -> str:
     """Return a user's `text` in double quotes, truncated and on one line, for use in a message."""
-    prefix = str(text)[: _MAX_QUOTED_LENGTH + 1]
+    prefix = str(text)[: MAX_QUOTED_LENGTH + 1]
     printable = "".join(character if character.isprintable() else " " for character in prefix)
-    if len(printable) > _MAX_QUOTED_LENGTH:
-        return f'"{printable[:_MAX_QUOTED_LENGTH]}..."'
+    if len(printable) > MAX_QUOTED_LENGTH:
+        return f'"{printable[:MAX_QUOTED_LENGTH]}..."'
     return f'"{printable}"'
 
 

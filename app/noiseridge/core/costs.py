@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from noiseridge.core.errors import ComputationError
 
 FLOAT_BYTES = 8
+# Above this many features, an optional square matrix would dominate the time and the response.
+MAX_REPORTED_MATRIX_SIZE = 256
 
 
 @dataclass

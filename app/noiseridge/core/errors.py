@@ -22,13 +22,6 @@ class NoiseOutOfRangeError(ComputationError):
     feature_index: int
 
 
-@dataclass
-class DfAboveRankError(ComputationError):
-    """The requested degrees of freedom exceed the `rank` of the design matrix."""
-
-    rank: int
-
-
 class AllFeaturesConstantError(ComputationError):
     """A simulation was requested, but every feature is constant."""
 

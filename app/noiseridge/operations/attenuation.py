@@ -5,7 +5,7 @@ from pydantic import Field
 from noiseridge.core.linear.fit import fit_linear_model
 from noiseridge.core.measurement.attenuation import compute_attenuation, compute_reliabilities
 from noiseridge.limits import check_response_limit, check_square_matrix_limit
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import OperationResponse, Options, build_common_fields
 from noiseridge.operations.schemas.fit import Fit, build_rank_notes
@@ -44,17 +44,17 @@ def run_attenuation(source: Source, options: AttenuationOptions) -> AttenuationA
     notes = build_rank_notes(design, source.columns, original.df)
     return AttenuationAnswer(
         **build_common_fields(source, design, notes),
-        original=Fit.from_core(original),
-        attenuated=Fit.from_core(attenuated),
+        original=Fit.model_validate(original),
+        attenuated=Fit.model_validate(attenuated),
         reliability=compute_reliabilities(design, penalty),
         matrix=matrix,
     )
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="attenuation",
     options_model=AttenuationOptions,
     response_model=AttenuationAnswer,
     run=run_attenuation,
     example_options={"noise": {"kind": "additive", "sigma": {"a": 1}}},
-).to_operation()
+)

@@ -25,7 +25,7 @@ from noiseridge.operations.correction_notes import (
 )
 from noiseridge.operations.error_mapping import translate_errors
 from noiseridge.operations.glm_data import load_glm_data
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import NumberRowsOrNulls, Numbers, NumbersOrNulls
 from noiseridge.operations.schemas.base import OperationResponse, Options, build_common_fields
 from noiseridge.operations.schemas.data import LabelledData
@@ -67,8 +67,7 @@ class CorrectionOptions(Options):
         return self
 
     def get_read_overrides(self) -> dict[str, Any]:
-        replicates = list((self.error.replicates or {}).values())
-        return {"labeled_target": self.family == "binomial", "replicates": replicates}
+        return {"replicates": list((self.error.replicates or {}).values())}
 
     def can_reduce_while_reading(self) -> bool:
         return self.family == "gaussian" and not self.error.references_columns
@@ -249,12 +248,11 @@ def _find_binary_features(dataset: Dataset, candidates: Mapping[str, Sequence[in
     return [name for name, distinct in values.items() if len(distinct) == 2]
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="correction",
     options_model=CorrectionOptions,
     response_model=CorrectionAnswer,
     run=run_correction,
     example_options={"error": {"sigma": {"a": 0.1}}},
     data_model=LabelledData,
-    accepts_labels=True,
-).to_operation()
+)

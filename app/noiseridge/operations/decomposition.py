@@ -10,7 +10,7 @@ from noiseridge.core.linear.spectrum import compute_spectrum
 from noiseridge.core.linear.svd import collect_row_weights, compute_left_vectors
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.limits import check_response_limit
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import Options, ResponseModel, build_common_fields
 from noiseridge.operations.schemas.fit import Fit, build_rank_notes
@@ -113,7 +113,7 @@ def run_decomposition(source: Source, options: DecompositionOptions) -> Decompos
     return DecompositionAnswer(
         **build_common_fields(source, design, notes),
         row_indices=find_fitted_row_indices(dataset),
-        fit=Fit.from_core(result.fit),
+        fit=Fit.model_validate(result.fit),
         baseline=design.baseline,
         components=[
             Component(
@@ -151,11 +151,11 @@ def _check_response_size(design: Design, options: DecompositionOptions) -> None:
     )
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="decomposition",
     options_model=DecompositionOptions,
     response_model=DecompositionAnswer,
     run=run_decomposition,
     example_options={"penalty": {"lambda": 0.25}, "include_contributions": True},
     formats=[JSON, NPZ],
-).to_operation()
+)

@@ -11,7 +11,7 @@ from noiseridge.core.simulation.noisy_fit import (
 )
 from noiseridge.limits import check_square_matrix_limit
 from noiseridge.operations.memory import DISABLE_SIMULATION_HINT
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import Numbers
 from noiseridge.operations.schemas.base import (
     OperationResponse,
@@ -117,9 +117,9 @@ def run_equivalence(source: Source, options: EquivalenceOptions) -> EquivalenceA
     ]
     return EquivalenceAnswer(
         **build_common_fields(source, design, notes),
-        penalty=Penalty.from_core_with_translations(design, penalty),
-        ridge=Fit.from_core(ridge),
-        ols=Fit.from_core(ols),
+        penalty=Penalty.from_core(design, penalty),
+        ridge=Fit.model_validate(ridge),
+        ols=Fit.model_validate(ols),
         **_build_simulation_fields(result, simulation.seed),
     )
 
@@ -149,10 +149,10 @@ def _build_simulation_fields(result: SimulationResult | None, seed: int) -> dict
     }
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="equivalence",
     options_model=EquivalenceOptions,
     response_model=EquivalenceAnswer,
     run=run_equivalence,
     example_options={"noise": {"kind": "additive", "sigma": 0.5}},
-).to_operation()
+)

@@ -19,6 +19,7 @@ def translate_errors(columns: Columns | None = None) -> Iterator[None]:
 
 
 def _translate_error(error: errors.ComputationError, columns: Columns) -> Refusal:
+    """Return the refusal for `error`. Re-raise an error of an unknown type."""
     match error:
         case TimeLimitError(seconds):
             message = (
@@ -72,12 +73,6 @@ def _translate_error(error: errors.ComputationError, columns: Columns) -> Refusa
                 "coefficients diverge. Exclude those features, or send more rows."
             )
             return InvalidInputError("separable", message)
-    return _translate_measurement_error(error, columns)
-
-
-def _translate_measurement_error(error: errors.ComputationError, columns: Columns) -> Refusal:
-    """Return the refusal for an error of `correction`. Re-raise an error of any other type."""
-    match error:
         case errors.RankDeficientError(feature_count, rank):
             hint, options = "Exclude the linearly dependent features, or send more rows.", []
             if columns.get_one_hot_slices():

@@ -1,7 +1,7 @@
 """The `glm` operation: logistic and Poisson regression under added noise."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from pydantic import Field
@@ -21,7 +21,7 @@ from noiseridge.operations.glm_data import (
     load_glm_data,
     require_glm_dataset,
 )
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import Numbers
 from noiseridge.operations.schemas.base import OperationResponse, Options, build_common_fields
 from noiseridge.operations.schemas.data import LabelledData
@@ -50,9 +50,6 @@ class GlmOptions(Options):
     """The simulation for the `noisy` fit. The default is a small one with seed 0."""
     positive_label: str | None = None
     """Which of two labels is encoded as 1. The default is the last in sorted order."""
-
-    def get_read_overrides(self) -> dict[str, Any]:
-        return {"labeled_target": self.family == "binomial"}
 
     def can_reduce_while_reading(self) -> bool:
         return False
@@ -111,7 +108,7 @@ def run_glm(source: Source, options: GlmOptions) -> GlmAnswer:
     noise.compute_penalty(scaled)  # This raises if the noise is out of range.
     ridge_lambda = 0.0
     if options.penalty:
-        ridge_lambda = options.penalty.compute_lambda(scaled.row_count, "/penalty")
+        ridge_lambda = options.penalty.compute_lambda(scaled, "/penalty")
     fitter = _GlmFitter(problem, noise, ridge_lambda, data.held_out, list(source.columns.features))
 
     requested = options.fits or get_args(FitName)
@@ -252,12 +249,11 @@ class _GlmFitter:
         return None
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="glm",
     options_model=GlmOptions,
     response_model=GlmAnswer,
     run=run_glm,
     example_options={"family": "poisson", "noise": {"kind": "dropout", "rate": 0.2}},
     data_model=LabelledData,
-    accepts_labels=True,
-).to_operation()
+)

@@ -74,92 +74,91 @@ def configure_computation() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True, kw_only=True)
-class DatasetOperation:
-    """The definition of an operation that reads a data set into a `Source`.
+def define_operation(
+    *,
+    name: str,
+    options_model: type[Options],
+    response_model: type[OperationResponse],
+    run: Callable[[Source, Any], OperationResponse],
+    example_options: Mapping[str, Any],
+    data_model: type[Data] = Data,
+    column_options: type[ColumnOptions] = SingleTargetOptions,
+    formats: Sequence[ResponseFormat] = (JSON,),
+) -> Operation:
+    """Return an operation that reads a data set into a `Source`, and passes it to `run`.
 
     The docstring of `run` is the operation's public description. `data_model` describes the `data`
-    of a JSON request, and `column_options` the column roles of an upload. `example_options` must
-    be valid for `EXAMPLE_DATA`.
+    of a JSON request, and `column_options` the column roles of an upload. With their defaults,
+    there must be one target, of numbers. `example_options` must be valid for `EXAMPLE_DATA`.
     """
 
-    name: str
-    options_model: type[Options]
-    response_model: type[OperationResponse]
-    run: Callable[[Source, Any], OperationResponse]
-    example_options: Mapping[str, Any]
-    data_model: type[Data] = Data
-    column_options: type[ColumnOptions] = SingleTargetOptions
-    accepts_labels: bool = False
-    accepts_multiple_targets: bool = False
-    formats: Sequence[ResponseFormat] = (JSON,)
-
-    def to_operation(self) -> Operation:
-        """Return the `Operation`, with request models that combine the options and the data."""
-        upload_bases: Any = (self.options_model, self.column_options)
-        return Operation(
-            name=self.name,
-            summary=OPERATION_SUMMARIES[self.name],
-            description=inspect.getdoc(self.run) or "",
-            json_request=create_model(
-                f"{self.name.title()}Request",
-                __base__=self.options_model,
-                __doc__=f"The data and the options of `{self.name}`.",
-                data=(self.data_model, Field(description="The rows, or summaries of them.")),
-            ),
-            upload_request=create_model(
-                f"{self.name.title()}UploadOptions",
-                __base__=upload_bases,
-                __doc__=f"The column roles and the options of `{self.name}`.",
-            ),
-            response_model=self.response_model,
-            execute=self._execute_request,
-            example={"data": EXAMPLE_DATA, **self.example_options},
-            upload_example={"target": "y", **self.example_options},
-            formats=self.formats,
-        )
-
-    def _execute_request(
-        self, request: Any, partitions: Sequence[InputPartition], on_data_read: Callable[[], None]
+    def execute_request(
+        request: Any, partitions: Sequence[InputPartition], on_data_read: Callable[[], None]
     ) -> OperationResponse:
-        source = self._load_source(request, partitions)
-        has_weights = request.has_weights() or any("weights" in p.row_arrays for p in partitions)
-        source = replace(source, has_weights=has_weights, weight_kind=request.weight_kind)
-        self._check_targets(source)
-        check_request_limits(self.name, vars(request), source)
+        check_limits = partial(check_request_limits, name, vars(request))
+        source = _load_source(request, partitions, column_options.fits_target, check_limits)
+        source, targets = replace(source, weight_kind=request.weight_kind), source.columns.targets
+        if len(targets) > 1 and column_options is SingleTargetOptions:
+            message = f"The data has {len(targets):,} targets. Only `train` accepts more than one."
+            raise InvalidInputError("many_targets", message, "/target", columns=targets)
+        if source.columns.labels and data_model is Data:
+            message = f"The target has labels, but `{name}` requires numbers."
+            raise InvalidInputError("invalid_data", message, "/data/y", columns=targets)
+        check_limits(source)
         with translate_errors(source.columns):
             is_dense_regression = not (source.is_sparse or source.columns.labels)
             if request.can_reduce_while_reading() and is_dense_regression:
                 source = source.ensure_reduction()
             on_data_read()
-            return self.run(source, request)
+            return run(source, request)
 
-    def _load_source(self, request: Any, partitions: Sequence[InputPartition]) -> Source:
-        has_classes = getattr(request, "family", None) == "binomial" or bool(
-            getattr(request, "positive_label", None)
-        )
-        if not partitions:
-            data: Data = request.data
-            return data.to_source(self.column_options.fits_target, request.encoding, has_classes)
-        read_options = replace(
-            request.to_read_options(),
-            encoding=request.encoding,
-            has_classes=has_classes,
-            **request.get_read_overrides(),
-        )
-        check_source = partial(check_request_limits, self.name, vars(request))
-        needs_reduction = request.can_reduce_while_reading()
-        source = read_source(partitions, read_options, needs_reduction, check_source=check_source)
-        return _apply_row_arrays(source, partitions[0].row_arrays)
+    upload_bases: Any = (options_model, column_options)
+    return Operation(
+        name=name,
+        summary=OPERATION_SUMMARIES[name],
+        description=inspect.getdoc(run) or "",
+        json_request=create_model(
+            f"{name.title()}Request",
+            __base__=options_model,
+            __doc__=f"The data and the options of `{name}`.",
+            data=(data_model, Field(description="The rows, or summaries of them.")),
+        ),
+        upload_request=create_model(
+            f"{name.title()}UploadOptions",
+            __base__=upload_bases,
+            __doc__=f"The column roles and the options of `{name}`.",
+        ),
+        response_model=response_model,
+        execute=execute_request,
+        example={"data": EXAMPLE_DATA, **example_options},
+        upload_example={"target": "y", **example_options},
+        formats=formats,
+    )
 
-    def _check_targets(self, source: Source) -> None:
-        targets = source.columns.targets
-        if len(targets) > 1 and not self.accepts_multiple_targets:
-            message = f"The data has {len(targets):,} targets. Only `train` accepts more than one."
-            raise InvalidInputError("many_targets", message, "/target", columns=targets)
-        if source.columns.labels and not self.accepts_labels:
-            message = f"The target has labels, but `{self.name}` requires numbers."
-            raise InvalidInputError("invalid_data", message, "/data/y", columns=targets)
+
+def _load_source(
+    request: Any,
+    partitions: Sequence[InputPartition],
+    needs_target: bool,
+    check_source: Callable[[Source], None],
+) -> Source:
+    """Return the rows of `partitions`, or the `data` of `request` if there are none."""
+    family = getattr(request, "family", "gaussian")
+    has_classes = family == "binomial" or bool(getattr(request, "positive_label", None))
+    if not partitions:
+        data: Data = request.data
+        return data.to_source(needs_target, request.encoding, has_classes)
+    read_options = replace(
+        request.to_read_options(),
+        encoding=request.encoding,
+        labeled_target=family in (None, "binomial"),
+        has_classes=has_classes,
+        **request.get_read_overrides(),
+    )
+    needs_reduction = request.can_reduce_while_reading()
+    source = read_source(partitions, read_options, needs_reduction, check_source=check_source)
+    source = replace(source, has_weights=request.weights is not None)
+    return _apply_row_arrays(source, partitions[0].row_arrays)
 
 
 def _apply_row_arrays(source: Source, row_arrays: Mapping[str, Any]) -> Source:

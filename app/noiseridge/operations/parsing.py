@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -21,6 +21,7 @@ from noiseridge.core.costs import FLOAT_BYTES, raise_if_cancelled
 from noiseridge.limits import check_decoding_limit, get_limits
 from noiseridge.operations.schemas.noise import KIND_NAMES
 from noiseridge.refusals import (
+    MAX_QUOTED_LENGTH,
     InvalidFieldsError,
     InvalidInputError,
     LimitExceededError,
@@ -39,7 +40,6 @@ _ELEMENTS_PER_LARGE_FIELD_BYTE = 1.5
 _MAX_OBJECT_COUNT = 10**6
 _MAX_FIELD_COUNT = 1000
 _MAX_ERROR_COUNT = 5
-_MAX_POINTER_SEGMENT_LENGTH = 40
 # The segments that pydantic inserts into an error's location to name a member of a union.
 _UNION_MEMBER_PATTERN = re.compile(r"<\w+>|str|float|bool|list\[.*\]")
 
@@ -55,14 +55,6 @@ class _ObjectLayout:
     fields: Mapping[str, _ObjectLayout | None]
     array_fields: set[str]
     struct_type: Any
-
-
-class _ErrorLocation(NamedTuple):
-    """The path of an invalid field, its layout, and the layout of the object that contains it."""
-
-    path: JsonPath
-    layout: _ObjectLayout | None
-    parent_layout: _ObjectLayout | None
 
 
 def parse_request[Request: BaseModel](model: type[Request], text: bytes | bytearray) -> Request:
@@ -244,8 +236,13 @@ def _translate_error(model: type[BaseModel], detail: ErrorDetails) -> InvalidInp
     return InvalidInputError("invalid_request", message, pointer, options=options)
 
 
-def _locate_error(pydantic_location: JsonPath, root_layout: _ObjectLayout) -> _ErrorLocation:
-    """Return the location in the request, without the union member names that pydantic adds."""
+def _locate_error(
+    pydantic_location: JsonPath, root_layout: _ObjectLayout
+) -> tuple[JsonPath, _ObjectLayout | None, _ObjectLayout | None]:
+    """Return the path of an invalid field, its layout, and that of the object that contains it.
+
+    The path omits the names of union members that pydantic adds.
+    """
     path: list[str | int] = []
     layout: _ObjectLayout | None = root_layout
     parent_layout = None
@@ -257,13 +254,13 @@ def _locate_error(pydantic_location: JsonPath, root_layout: _ObjectLayout) -> _E
         if isinstance(segment, str):
             parent_layout = layout
             layout = layout.fields.get(segment) if layout else None
-    return _ErrorLocation(path, layout, parent_layout)
+    return path, layout, parent_layout
 
 
 def _format_pointer(path: JsonPath) -> str:
     """Return `path` as a JSON Pointer, with each segment truncated and made printable."""
     pointer = ""
     for segment in path:
-        text = "".join(filter(str.isprintable, str(segment)[:_MAX_POINTER_SEGMENT_LENGTH]))
+        text = "".join(filter(str.isprintable, str(segment)[:MAX_QUOTED_LENGTH]))
         pointer += "/" + text.replace("~", "~0").replace("/", "~1")
     return pointer

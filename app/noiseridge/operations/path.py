@@ -12,7 +12,7 @@ from noiseridge.core.training import Regularization
 from noiseridge.core.validation.linear import LinearTuner, TuningResult
 from noiseridge.limits import check_response_limit
 from noiseridge.operations.fold_planning import create_linear_plan
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers, NumbersOrNulls
 from noiseridge.operations.schemas.base import (
     OperationResponse,
@@ -162,16 +162,16 @@ def _describe_best_level(
     return BestLevel(
         level=level,
         loo_mse=error if is_loo and np.isfinite(error) else None,
-        fit=Fit.from_core(fit),
-        penalty=Penalty.from_core_with_translations(design, tuner.compute_penalty(strength)),
+        fit=Fit.model_validate(fit),
+        penalty=Penalty.from_core(design, tuner.compute_penalty(strength)),
         noise=None if options.noise else noise,
     )
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="path",
     options_model=PathOptions,
     response_model=PathAnswer,
     run=run_path,
     example_options={"kind": "dropout", "levels": [0.001, 0.01, 0.1], "scaling": "standardize"},
-).to_operation()
+)

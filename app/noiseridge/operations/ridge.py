@@ -10,7 +10,7 @@ from noiseridge.core.data.scaling import Scaling
 from noiseridge.core.linear.fit import fit_linear_model
 from noiseridge.core.noise import NOISE_KINDS, NoiseKind
 from noiseridge.core.noise.penalty import find_common_value
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.base import (
     OperationResponse,
     Options,
@@ -68,8 +68,8 @@ def run_ridge(source: Source, options: RidgeOptions) -> RidgeAnswer:
     notes = build_rank_notes(design, source.columns, fit.df) if ridge_lambda == 0 else []
     return RidgeAnswer(
         **build_common_fields(source, design, notes),
-        penalty=Penalty.from_core_with_translations(design, penalty),
-        ridge=Fit.from_core(fit),
+        penalty=Penalty.from_core(design, penalty),
+        ridge=Fit.model_validate(fit),
         equivalent_noise=EquivalentNoise(**noises),
     )
 
@@ -87,10 +87,10 @@ def _find_equivalent_noise(
     return build_noise_fields(kind, design.expand_to_all_features(levels).tolist(), scaling)
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="ridge",
     options_model=RidgeOptions,
     response_model=RidgeAnswer,
     run=run_ridge,
     example_options={"penalty": {"lambda": 0.25}},
-).to_operation()
+)

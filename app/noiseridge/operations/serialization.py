@@ -10,14 +10,12 @@ import numpy as np
 import orjson
 from pydantic import BaseModel
 
-from noiseridge.core.costs import raise_if_cancelled
+from noiseridge.core.costs import FLOAT_BYTES, raise_if_cancelled
 from noiseridge.core.numerics.parallel import split_range
 from noiseridge.limits import check_response_limit
 
 # orjson holds the GIL, so a larger array is encoded in chunks of this many elements.
 _CHUNK_ELEMENT_COUNT = 2**18
-# NumPy stores a character in 4 bytes, which is half of a float64.
-_CHARACTERS_PER_ELEMENT = 2
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,8 @@ def _pad_string_lists(rows: list[list[str]]) -> np.ndarray:
 
 def _check_string_array_size(string_count: int, strings: Iterable[str]) -> None:
     """Apply the response limit to an array in which NumPy pads every string to the longest."""
-    character_count = string_count * max(map(len, strings), default=0)
-    check_response_limit(character_count / _CHARACTERS_PER_ELEMENT, "Use shorter names.")
+    byte_count = string_count * max(map(len, strings), default=0) * np.dtype("U1").itemsize
+    check_response_limit(byte_count / FLOAT_BYTES, "Use shorter names.")
 
 
 JSON = ResponseFormat("json", "application/json", "JSON", encode_json)

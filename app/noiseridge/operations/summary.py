@@ -1,7 +1,7 @@
 """The `summary` operation: sufficient statistics that can be stored, merged and sent as data."""
 
 from noiseridge.limits import check_response_limit
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.base import OperationResponse, Options, build_common_fields
 from noiseridge.operations.schemas.stored_summary import StoredSummary
 from noiseridge.refusals import Note
@@ -31,10 +31,10 @@ def run_summary(source: Source, options: Options) -> SummaryAnswer:
     )
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="summary",
     options_model=Options,
     response_model=SummaryAnswer,
     run=run_summary,
     example_options={},
-).to_operation()
+)

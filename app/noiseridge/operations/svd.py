@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from noiseridge.core.linear.svd import compute_compact_svd, compute_full_svd
 from noiseridge.limits import check_response_limit
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import Integer, Options, build_common_fields
 from noiseridge.operations.schemas.rows import PerRowResponse, find_fitted_row_indices
@@ -101,13 +101,12 @@ def run_svd(source: Source, options: SvdOptions) -> SvdAnswer:
     )
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="svd",
     options_model=SvdOptions,
     response_model=SvdAnswer,
     run=run_svd,
     example_options={"scaling": "center"},
     column_options=ColumnOptions,
-    accepts_multiple_targets=True,  # Summaries may have several targets, which are ignored.
     formats=[JSON, NPZ],
-).to_operation()
+)

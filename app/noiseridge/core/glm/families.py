@@ -18,7 +18,7 @@ from noiseridge.core.numerics.arrays import Matrix, Vector
 # Above this t, the Poisson loss extends exp linearly, so that a trial step cannot overflow.
 _MAX_LOSS_EXPONENT = 100
 # exp overflows float64 just above 709.
-_MAX_MEAN_EXPONENT = 700
+MAX_MEAN_EXPONENT = 700
 
 
 class Family(ABC):
@@ -169,7 +169,7 @@ class PoissonFamily(Family):
 
     @override
     def compute_mean(self, t: Matrix) -> Matrix:
-        return np.exp(np.minimum(t, _MAX_MEAN_EXPONENT))
+        return np.exp(np.minimum(t, MAX_MEAN_EXPONENT))
 
     @override
     def apply_link(self, mean: float) -> float:

@@ -6,7 +6,6 @@ import numpy as np
 lazy from scipy.optimize import brentq  # This is slow to import, and rarely needed.
 
 from noiseridge.core.data.design import Design
-from noiseridge.core.errors import DfAboveRankError
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.accurate_svd import compute_accurate_svd
@@ -82,9 +81,7 @@ class Spectrum:
         return self.factored_directions.apply_to(shrunk_projections)
 
     def find_strength_for_df(self, df: float) -> float:
-        """Return the strength that gives `df`. Raise DfAboveRankError if there is none."""
-        if df > self.rank:
-            raise DfAboveRankError(self.rank)
+        """Return the strength that gives `df`, which must be at most `rank`."""
         if df == self.rank:
             return 0.0
 

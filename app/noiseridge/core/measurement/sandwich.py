@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noiseridge.core.costs import MAX_REPORTED_MATRIX_SIZE
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
@@ -15,8 +16,6 @@ _EXACT_FIT_TOLERANCE = 1e-8
 _MIN_EFFECTIVE_GROUP_COUNT = 1.5
 # The largest fraction of a coefficient's information that may come from exactly fitted group means.
 _MAX_EXACT_FIT_FRACTION = 0.01
-# Above this many features, the covariance matrix would dominate the time and the response.
-MAX_COVARIANCE_FEATURE_COUNT = 256
 
 
 class SandwichVariance(NamedTuple):
@@ -56,7 +55,7 @@ def estimate_variance(function: InfluenceFunction) -> SandwichVariance | None:
     residual_df = row_count - parameter_count
     if residual_df < 1 or group_count == 1:
         return None
-    has_covariance = equations.design.feature_count <= MAX_COVARIANCE_FEATURE_COUNT
+    has_covariance = equations.design.feature_count <= MAX_REPORTED_MATRIX_SIZE
     estimate = _estimate_for_groups if group_count else _estimate_for_rows
     with np.errstate(all="ignore"):
         variance = estimate(function, has_covariance * len(function.output_gradient))

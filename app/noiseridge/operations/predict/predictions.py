@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from noiseridge.core.glm.families import MAX_MEAN_EXPONENT
 from noiseridge.core.numerics.arrays import Indices, Matrix, is_sparse
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 from noiseridge.core.residual_quantiles import ResidualQuantiles
@@ -31,8 +32,6 @@ _MAX_PREDICTIONS_PER_CHUNK = 2**18
 _DENSE_CHUNK_ELEMENT_COUNT = 2**19
 # With fewer rows, a product with many fits is limited by reading the coefficients.
 _MIN_DENSE_CHUNK_ROW_COUNT = 32
-# The Poisson family truncates a larger log rate, since exp overflows just above it.
-_MAX_LOG_RATE = 700
 
 
 @dataclass(frozen=True)
@@ -131,9 +130,7 @@ class Predictions:
         columns, levels = model.columns, model.level_indices
         options = build_read_options(columns, levels, request.to_file_read_options())
         if data is not None and data.records is not None:
-            for name, value in vars(data).items():
-                if value is not None and name != "records":
-                    raise make_data_error(name, f"`records` are the rows. Remove `{name}`.")
+            data.reject_other_fields("records", "are the rows")
             return RecordRows(data.records, model, options)
         table = open_table(partitions[0].content, options)
         if isinstance(table, SparseRows):
@@ -163,7 +160,7 @@ class Predictions:
         predictors[encoded.incomplete_rows] = 0
         is_valid = np.isfinite(predictors)
         if self.model.family == "poisson":
-            is_valid &= predictors <= _MAX_LOG_RATE
+            is_valid &= predictors <= MAX_MEAN_EXPONENT  # The family truncates a larger one.
         if not is_valid.all():
             raise RowError(
                 int(np.argmin(is_valid.all(axis=1))),

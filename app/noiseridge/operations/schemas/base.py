@@ -87,8 +87,9 @@ class Options(RequestModel):
     @model_validator(mode="after")
     def _adopt_noise_scaling(self) -> Self:
         """Set `scaling` to that of the `noise` option, or reject the request if they differ."""
-        noise = getattr(self, "noise", None)
-        scalings = noise.get_scalings() if noise else set()
+        noise: Any = getattr(self, "noise", None)
+        steps = [noise, *getattr(noise, "steps", ())]
+        scalings = {step.scaling for step in steps if getattr(step, "scaling", None)}
         if not scalings:
             return self
         if "scaling" in self.model_fields_set and self.scaling:
@@ -99,7 +100,9 @@ class Options(RequestModel):
                 f"{format_names(sorted(scalings))}. The same level is a different noise under "
                 "each. Remove `scaling` to adopt that of the noise"
             )
-            raise make_validator_error(message, ("scaling", "noise.scaling"))
+            raise InvalidInputError(
+                "invalid_request", message, options=("scaling", "noise.scaling")
+            )
         self.scaling = scalings.pop()
         return self
 
@@ -114,10 +117,6 @@ class Options(RequestModel):
     def has_groups(self) -> bool:
         """Return whether `groups` is set, in the `data` of a JSON request or for an upload."""
         return getattr(getattr(self, "data", self), "groups", None) is not None
-
-    def has_weights(self) -> bool:
-        """Return whether `weights` is set, in the `data` of a JSON request or for an upload."""
-        return getattr(getattr(self, "data", self), "weights", None) is not None
 
 
 class Note(ResponseModel):
@@ -195,6 +194,9 @@ def to_option_name(pointer: str) -> str:
     return pointer.removeprefix("/").replace("/", ".")
 
 
-def make_validator_error(message: str, fields: Sequence[str]) -> InvalidInputError:
-    """Return an error for a model validator to raise about some `fields` of its model."""
-    return InvalidInputError("invalid_request", message, options=fields)
+def make_option_error(
+    code: str, message: str, pointer: str, columns: Sequence[str] = ()
+) -> InvalidInputError:
+    """Return an error that the option at the JSON `pointer` both causes and can fix."""
+    options = (to_option_name(pointer),)
+    return InvalidInputError(code, message, pointer, options=options, columns=columns)

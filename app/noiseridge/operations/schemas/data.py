@@ -94,6 +94,12 @@ class FeatureData(RequestModel):
             raise make_data_error("x", "Send the rows as exactly one of `x` and `sparse`.")
         return self.sparse.to_csr_array() if self.sparse else self.x
 
+    def reject_other_fields(self, field: str, reason: str) -> None:
+        """Raise an error if any field but `field` is set, with "`field` `reason`" as the cause."""
+        for name, value in vars(self).items():
+            if value is not None and name != field:
+                raise make_data_error(name, f"`{field}` {reason}. Remove `{name}`.")
+
     def resolve_feature_names(self, feature_count: int) -> list[str]:
         """Return the validated `feature_names`, or the default names."""
         names = self.feature_names
@@ -134,9 +140,7 @@ class Data(FeatureData):
         With `has_classes`, integers in `y` that float64 would round are labels, not numbers.
         """
         if self.summaries is not None:
-            for name, value in self:
-                if value is not None and name != "summaries":
-                    raise make_data_error(name, f"`summaries` replace the rows. Remove `{name}`.")
+            self.reject_other_fields("summaries", "replace the rows")
             return merge_stored_summaries(self.summaries, encoding)
         x = self.to_matrix()
         y = self.y
@@ -168,7 +172,8 @@ class Data(FeatureData):
             labels, is_chronological = sort_groups(groups.collect_labels(is_training))
             rows = replace(rows, groups=groups.encode_rows(labels))
             columns = replace(columns, groups=labels, has_chronological_groups=is_chronological)
-        return Source(columns, Dataset.from_arrays(rows, self.holdout), int(is_held_out.sum()))
+        dataset, has_weights = Dataset.from_arrays(rows, self.holdout), self.weights is not None
+        return Source(columns, dataset, int(is_held_out.sum()), has_weights=has_weights)
 
     def _validate_lengths(self, row_count: int) -> None:
         for name in ("y", "weights", "groups", "holdout"):
@@ -237,9 +242,6 @@ def reject_invalid_elements(is_invalid: Mask, field: str, message: str) -> None:
         raise make_data_error(f"{field}/{np.argmax(is_invalid)}", message)
 
 
-def make_data_error(
-    field: str, message: str, *, options: Sequence[str] = (), columns: Sequence[str] = ()
-) -> InvalidInputError:
+def make_data_error(field: str, message: str, *, columns: Sequence[str] = ()) -> InvalidInputError:
     """Return an error about `field`, which is a JSON pointer relative to `data`."""
-    pointer = f"/data/{field}"
-    return InvalidInputError("invalid_data", message, pointer, options=options, columns=columns)
+    return InvalidInputError("invalid_data", message, f"/data/{field}", columns=columns)

@@ -1,7 +1,6 @@
 """The response schema of a linear fit."""
 
 from noiseridge.core.data.design import Design
-from noiseridge.core.linear import fit as core
 from noiseridge.operations.schemas.arrays import Numbers
 from noiseridge.operations.schemas.base import ResponseModel
 from noiseridge.refusals import Note
@@ -27,10 +26,6 @@ class Fit(LinearFitFields):
     zero otherwise. Null if the target is constant."""
     holdout_mse: float | None
     """The mean squared error on the held-out rows. Null if there are none."""
-
-    @staticmethod
-    def from_core(fit: core.LinearFit) -> Fit:
-        return Fit.model_validate(fit)
 
 
 def build_rank_notes(design: Design, columns: Columns, rank: float) -> list[Note]:

@@ -12,8 +12,7 @@ from noiseridge.operations.schemas.arrays import NumberRows
 from noiseridge.operations.schemas.base import (
     Names,
     RequestModel,
-    make_validator_error,
-    to_option_name,
+    make_option_error,
 )
 from noiseridge.operations.schemas.per_feature import (
     FeatureLookup,
@@ -64,10 +63,11 @@ class MeasurementError(RequestModel):
     def _validate_field_count(self) -> Self:
         field_count = sum(getattr(self, name) is not None for name in _EXCLUSIVE_FIELDS)
         if field_count > 1 or not (field_count or self.references_columns):
-            raise make_validator_error(
+            raise InvalidInputError(
+                "invalid_request",
                 "Give one of `sigma`, `variance`, `reliability` and `covariance`, "
                 "or `replicates` or `sigma_columns`",
-                (*_EXCLUSIVE_FIELDS, "replicates", "sigma_columns"),
+                options=(*_EXCLUSIVE_FIELDS, "replicates", "sigma_columns"),
             )
         return self
 
@@ -130,12 +130,11 @@ class MeasurementError(RequestModel):
                 continue
             name, indices = features_by_first_index.get(index, (raw_name, [index]))
             if name in source_columns or name in raw_columns.categories:
-                raise InvalidInputError(
+                raise make_option_error(
                     "duplicate_column",
                     f"The name {quote_text(name)} in `replicates` is also the name of another "
                     "column. Choose a new one.",
                     "/error/replicates",
-                    options=("error.replicates",),
                     columns=(name,),
                 )
             source_columns[name] = indices
@@ -152,13 +151,12 @@ class MeasurementError(RequestModel):
         if field == "covariance":
             return PenaltyMatrix.from_matrix(validate_covariance(value, feature_count, pointer)), {}
         if feature_count > 1 and not isinstance(value, list | dict):
-            raise InvalidInputError(
+            raise make_option_error(
                 "ambiguous_error",
                 f"A single `{field}` does not identify which of the {feature_count:,} features "
                 "have the error. Give an object by feature name, or a list with one value for "
                 "each feature.",
                 pointer,
-                options=(to_option_name(pointer),),
             )
         if field == "reliability":
             fractions = 1 - expand_per_feature(value, columns, pointer, default=1.0)
@@ -178,6 +176,4 @@ def _reject_duplicate_errors(specification: ErrorSpecification, columns: Columns
     if (field_counts > 1).any():
         name = columns.features[int(field_counts.argmax())]
         message = f"The error of {quote_text(name)} is given twice in `error`. Remove one."
-        raise InvalidInputError(
-            "ambiguous_error", message, "/error", options=("error",), columns=(name,)
-        )
+        raise make_option_error("ambiguous_error", message, "/error", columns=(name,))

@@ -13,8 +13,8 @@ from noiseridge.operations.schemas.arrays import NumberRows
 from noiseridge.operations.schemas.base import (
     Names,
     RequestModel,
+    make_option_error,
     make_optional_field,
-    make_validator_error,
     to_option_name,
 )
 from noiseridge.operations.schemas.per_feature import (
@@ -43,9 +43,6 @@ class _ScaledNoise(RequestModel):
     """The `scaling` that the levels refer to. A request without `scaling` adopts it, and a request
     with another is rejected. A noise in a response always has it."""
 
-    def get_scalings(self) -> set[Scaling]:
-        return {self.scaling} if self.scaling else set()
-
 
 class AdditiveNoise(_ScaledNoise):
     """Each feature x becomes x + N(0, sigma²). Give `sigma` or `covariance`."""
@@ -66,7 +63,7 @@ class AdditiveNoise(_ScaledNoise):
     def _validate_field_count(self) -> Self:
         if (self.sigma is None) == (self.covariance is None):
             message = "Give exactly one of `sigma` and `covariance`"
-            raise make_validator_error(message, ("sigma", "covariance"))
+            raise InvalidInputError("invalid_request", message, options=("sigma", "covariance"))
         return self
 
     def to_core(self, columns: Columns, pointer: str = "/noise") -> core.Noise:
@@ -123,9 +120,6 @@ class EmpiricalNoise(RequestModel):
     scale: Sigma = 1
     """The factor by which the errors are multiplied."""
 
-    def get_scalings(self) -> set[Scaling]:
-        return set()
-
     def to_core(self, columns: Columns, pointer: str = "/noise") -> core.Noise:
         samples = align_samples(self.samples, self.feature_names, columns, pointer)
         is_in_range = np.abs(samples) <= MAX_MAGNITUDE / max(self.scale, 1)
@@ -158,11 +152,8 @@ class SequenceNoise(_ScaledNoise):
         for step in self.steps[:-1]:
             if step.kind == "empirical" or getattr(step, "covariance", None) is not None:
                 message = "Only the last of the `steps` may have a `covariance` or `samples`"
-                raise make_validator_error(message, ("steps",))
+                raise InvalidInputError("invalid_request", message, options=("steps",))
         return self
-
-    def get_scalings(self) -> set[Scaling]:
-        return super().get_scalings().union(*(step.get_scalings() for step in self.steps))
 
     def to_core(self, columns: Columns, pointer: str = "/noise") -> core.Noise:
         steps = [
@@ -209,10 +200,7 @@ def check_declared_units(noise: Noise, pointer: str = "/noise") -> None:
             'Set its `units` to "data" for the units of the data as sent, or to "scaled" for '
             "standard deviations."
         )
-        pointer = f"{pointer}/units"
-        raise InvalidInputError(
-            "ambiguous_units", message, pointer, options=(to_option_name(pointer),)
-        )
+        raise make_option_error("ambiguous_units", message, f"{pointer}/units")
 
 
 def build_uncentered_noise_notes(noise: core.Noise, scaled: ScaledFeatures) -> list[Note]:

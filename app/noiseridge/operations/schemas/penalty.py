@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from noiseridge.core.costs import MAX_REPORTED_MATRIX_SIZE
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.scaling import ScaledFeatures
-from noiseridge.core.errors import DfAboveRankError
 from noiseridge.core.linear.spectrum import Spectrum, compute_spectrum
 from noiseridge.core.linear.translations import translate_penalty
 from noiseridge.core.noise import penalty as core
@@ -15,15 +15,12 @@ from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import (
     RequestModel,
     ResponseModel,
-    make_validator_error,
+    make_option_error,
     to_option_name,
 )
 from noiseridge.operations.schemas.per_feature import Variance
 from noiseridge.operations.schemas.translations import Translations
 from noiseridge.refusals import InvalidInputError
-
-# A response holds the full matrix of a low-rank penalty up to this many features.
-_MAX_EXPANDED_FEATURE_COUNT = 256
 
 
 class RidgeStrength(RequestModel):
@@ -41,36 +38,33 @@ class RidgeStrength(RequestModel):
     def _validate_field_count(self) -> Self:
         if sum(value is not None for _, value in self) != 1:
             message = "Give exactly one of `lambda`, `alpha` and `df`"
-            raise make_validator_error(message, ("lambda", "alpha", "df"))
+            raise InvalidInputError("invalid_request", message, options=("lambda", "alpha", "df"))
         return self
 
-    def compute_lambda(self, row_count: int, pointer: str) -> float:
-        """Return lambda from `lambda` or `alpha`. Reject `df`, which needs a dense linear fit."""
-        if self.df is not None:
+    def compute_lambda(
+        self, scaled: ScaledFeatures, pointer: str, spectrum: Spectrum | None = None
+    ) -> float:
+        """Return lambda. `df` needs `scaled` to be a Design, whose `spectrum` may be given."""
+        if self.df is None:
+            return self.lambda_ or (self.alpha or 0) / scaled.row_count
+        if not isinstance(scaled, Design):
             message = "`df` requires squared error and dense rows. Give `alpha` or `lambda`."
             options = [to_option_name(f"{pointer}/{name}") for name in ("df", "alpha", "lambda")]
             raise InvalidInputError("invalid_request", message, f"{pointer}/df", options=options)
-        return self.lambda_ or (self.alpha or 0) / row_count
+        spectrum = spectrum or compute_spectrum(scaled)
+        if self.df > spectrum.rank:
+            message = (
+                f"`df` is {self.df:g}, but it can be at most the rank of the data, {spectrum.rank}."
+            )
+            raise make_option_error("df_out_of_range", message, f"{pointer}/df")
+        return spectrum.find_strength_for_df(self.df)
 
     def to_penalty(
         self, design: Design, pointer: str, spectrum: Spectrum | None = None
     ) -> core.PenaltyMatrix:
         """Return the ridge penalty. `spectrum` is that of `design`, if it is already computed."""
-        if self.df is None:
-            return core.PenaltyMatrix.from_ridge(
-                self.compute_lambda(design.row_count, pointer), design.feature_count
-            )
-        try:
-            strength = (spectrum or compute_spectrum(design)).find_strength_for_df(self.df)
-        except DfAboveRankError as error:
-            message = (
-                f"`df` is {self.df:g}, but it can be at most the rank of the data, {error.rank}."
-            )
-            pointer = f"{pointer}/df"
-            raise InvalidInputError(
-                "df_out_of_range", message, pointer, options=(to_option_name(pointer),)
-            ) from None
-        return core.PenaltyMatrix.from_ridge(strength, design.feature_count)
+        ridge_lambda = self.compute_lambda(design, pointer, spectrum)
+        return core.PenaltyMatrix.from_ridge(ridge_lambda, design.feature_count)
 
 
 class Penalty(ResponseModel):
@@ -91,23 +85,22 @@ class Penalty(ResponseModel):
     """The arguments that give this fit on the scaled features in other libraries."""
 
     @staticmethod
-    def from_core_with_translations(design: Design, penalty: core.PenaltyMatrix) -> Penalty:
-        return Penalty.from_core(design, penalty, translate_penalty(design, penalty))
-
-    @staticmethod
-    def from_core(
-        scaled: ScaledFeatures, penalty: core.PenaltyMatrix, translations: object = None
-    ) -> Penalty:
+    def from_core(scaled: ScaledFeatures, penalty: core.PenaltyMatrix) -> Penalty:
+        """Return the description of `penalty`, with translations for a Design of one target."""
         strength = penalty.get_ridge_strength(scaled.active)
         form, matrix = "ridge", None
         if strength is None:
             form = "diagonal" if penalty.is_diagonal else "matrix"
         remainder, _ = penalty.split_low_rank()
-        is_omitted = remainder.is_diagonal and scaled.feature_count > _MAX_EXPANDED_FEATURE_COUNT
+        is_omitted = remainder.is_diagonal and scaled.feature_count > MAX_REPORTED_MATRIX_SIZE
         if form == "matrix" and not is_omitted:
             matrix = penalty.to_dense()
             hint = "Send fewer features, or give `sigma` instead of `covariance`."
             check_response_limit(matrix.size, hint, options=("noise.sigma", "noise.covariance"))
+        translations: object = {}
+        # A translation can depend on the target, so several targets have none.
+        if isinstance(scaled, Design) and scaled.summary.target_count == 1:
+            translations = translate_penalty(scaled, penalty)
         return Penalty.model_validate(
             {
                 "form": form,
@@ -115,6 +108,6 @@ class Penalty(ResponseModel):
                 "alpha": None if strength is None else scaled.row_count * strength,
                 "diagonal": penalty.diagonal,
                 "matrix": matrix,
-                "translations": translations or {},
+                "translations": translations,
             }
         )

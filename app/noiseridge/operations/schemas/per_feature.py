@@ -1,6 +1,5 @@
 """Per-feature values in a request: a scalar, a list, an object by name, or a covariance matrix."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, TypeVar
 
@@ -10,7 +9,7 @@ from pydantic import Discriminator, Field, Tag
 from noiseridge.core.data.reduction import MAX_MAGNITUDE
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.operations.schemas.base import to_option_name
+from noiseridge.operations.schemas.base import make_option_error
 from noiseridge.refusals import InvalidInputError, format_names, quote_text
 from noiseridge.source import Columns
 from noiseridge.tables.header import NameIndex, generate_column_names
@@ -46,12 +45,11 @@ def expand_per_feature(
         return np.pad(expanded, (0, len(columns.flagged_columns)))
     feature_count = len(columns.features)
     if isinstance(values, list) and len(values) != feature_count:
-        raise InvalidInputError(
+        raise make_option_error(
             "wrong_length",
             f"The list has length {len(values):,}, but the feature count is {feature_count:,}: "
             f"{format_names(columns.features)}. Give one value for each, or an object by name.",
             pointer,
-            options=(to_option_name(pointer),),
         )
     if not isinstance(values, dict):
         return np.full(feature_count, values, float)
@@ -70,25 +68,20 @@ def align_samples(
 
     `names` labels the columns of `samples`. If it is None, they are the features in order.
     """
-
-    def make_error(code: str, message: str, features: Sequence[str] = ()) -> InvalidInputError:
-        location = f"{pointer}/samples"
-        options = (to_option_name(location),)
-        return InvalidInputError(code, message, location, options=options, columns=features)
-
     if columns.flagged_columns:
         aligned = align_samples(samples, names, replace(columns, flagged_columns=()), pointer)
         return np.pad(aligned, [(0, 0), (0, len(columns.flagged_columns))])
+    pointer = f"{pointer}/samples"
     if samples.ndim != 2 or not samples.size:
         message = f"`samples` has shape {samples.shape}. Give one or more rows, one for each error."
-        raise make_error("wrong_length", message)
+        raise make_option_error("wrong_length", message, pointer)
     expected_names = columns.features if names is None else names
     if samples.shape[1] != len(expected_names):
         message = (
             f"Each row of `samples` has length {samples.shape[1]:,}, but it needs "
             f"{len(expected_names):,} values, for {format_names(expected_names)}."
         )
-        raise make_error("wrong_length", message)
+        raise make_option_error("wrong_length", message, pointer)
     if names is None:
         return samples
     if list(columns.features) == generate_column_names(len(names)) and set(names).isdisjoint(
@@ -106,7 +99,7 @@ def align_samples(
             match_counts[lookup.slices[feature]] += 1
     if repeated := [columns.features[index] for index in np.flatnonzero(match_counts > 1).tolist()]:
         message = f"`samples` has more than one column for {format_names(repeated)}. Keep one."
-        raise make_error("invalid_request", message, repeated)
+        raise make_option_error("invalid_request", message, pointer, repeated)
     for indicators in columns.get_indicator_slices().values():
         match_counts[indicators] = 1
     if missing := [columns.features[index] for index in np.flatnonzero(match_counts == 0).tolist()]:
@@ -114,7 +107,7 @@ def align_samples(
             f"`samples` has no numeric column for {format_names(missing)}. Add one for each "
             "numeric feature, with zeros if it has no error."
         )
-        raise make_error("invalid_request", message, missing)
+        raise make_option_error("invalid_request", message, pointer, missing)
     return aligned
 
 
@@ -135,20 +128,15 @@ class FeatureLookup(NameIndex):
             f"There is no feature {quote_text(name)}. "
             f"The features are {format_names(self._columns.features)}."
         )
-        raise _make_unknown_feature_error(name, message, pointer)
+        raise make_option_error("unknown_feature", message, pointer, columns=(name,))
 
     def find_numeric_index(self, name: str, pointer: str) -> int:
         """Return the feature index of `name`, which must be a numeric input column."""
         resolved = self.resolve_name(name, pointer)
         if resolved in self._columns.categories or resolved not in self._columns.inputs:
             message = f"{quote_text(name)} is not a numeric column."
-            raise _make_unknown_feature_error(name, message, pointer)
+            raise make_option_error("unknown_feature", message, pointer, columns=(name,))
         return int(self.slices[resolved].start)
-
-
-def _make_unknown_feature_error(name: str, message: str, pointer: str) -> InvalidInputError:
-    options = (to_option_name(pointer),)
-    return InvalidInputError("unknown_feature", message, pointer, options=options, columns=(name,))
 
 
 def validate_covariance(matrix: Matrix, feature_count: int, pointer: str) -> Matrix:
@@ -158,8 +146,7 @@ def validate_covariance(matrix: Matrix, feature_count: int, pointer: str) -> Mat
     """
 
     def make_error(requirement: str) -> InvalidInputError:
-        message, options = f"`covariance` must {requirement}.", (to_option_name(pointer),)
-        return InvalidInputError("invalid_covariance", message, pointer, options=options)
+        return make_option_error("invalid_covariance", f"`covariance` must {requirement}.", pointer)
 
     if matrix.shape != (feature_count, feature_count):
         raise make_error(

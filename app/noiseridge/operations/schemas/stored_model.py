@@ -10,7 +10,6 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.glm.families import FAMILIES
 from noiseridge.core.model import LinearModel, MulticlassLink
-from noiseridge.core.numerics.arrays import Vector
 from noiseridge.core.residual_quantiles import ResidualQuantiles
 from noiseridge.operations.schemas.arrays import NumberRows, Numbers
 from noiseridge.operations.schemas.base import MissingValueMarkers, Names, VersionedModel
@@ -88,14 +87,9 @@ class Model(StoredModelMethods, VersionedModel):
         names: list[str],
         labels: list[str] | None,
         scaled: ScaledFeatures,
-        missing_effects: Mapping[str, Vector] | None = None,
-        residual_quantiles: Sequence[ResidualQuantiles] = (),
+        residual_quantiles: Sequence[ResidualQuantiles],
     ) -> Model:
-        """Return the stored form of `model`. `scaled` has the statistics of its training rows.
-
-        Each of `missing_effects` has shape (fit_count,).
-        """
-        effects = {name: values.tolist() for name, values in (missing_effects or {}).items()}
+        """Return the stored form of `model`. `scaled` has the statistics of its training rows."""
         quantiles = [Quantiles.model_construct(**vars(fit)) for fit in residual_quantiles]
         return Model.model_construct(
             version=3,
@@ -119,7 +113,6 @@ class Model(StoredModelMethods, VersionedModel):
             first_index_assumed=columns.first_index_assumed,
             means=scaled.centers + scaled.scales * scaled.means,
             standard_deviations=scaled.scales * np.sqrt(scaled.variances),
-            missing_effects=effects or None,
             residual_quantiles=quantiles or None,
         )
 

@@ -3,7 +3,7 @@
 import codecs
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal, override
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -42,11 +42,9 @@ class CellOptions(RequestModel):
     """Strings such as "NA" that are levels, not missing values, in a categorical column."""
 
     def to_file_read_options(self) -> ReadOptions:
-        return ReadOptions(
-            decimal=self.decimal,
-            missing_values=self.missing_values or (),
-            not_missing=self.not_missing or (),
-        )
+        """Return the read options that are set by the fields of `FileOptions` in this request."""
+        fields, names = vars(self), FileOptions.model_fields
+        return ReadOptions(**{name: fields[name] for name in names if fields.get(name) is not None})
 
 
 class FileOptions(CellOptions):
@@ -66,16 +64,6 @@ class FileOptions(CellOptions):
     """The index of the first feature in an svmlight file. The default is 0 if the file contains
     that index, and otherwise 1. For `predict`, it is that of the model's training file."""
 
-    @override
-    def to_file_read_options(self) -> ReadOptions:
-        return replace(
-            super().to_file_read_options(),
-            text_encoding=self.text_encoding,
-            sheet=self.sheet,
-            header_row=self.header_row,
-            first_index=self.first_index,
-        )
-
 
 class ColumnOptions(FileOptions):
     fits_target: ClassVar[bool] = False
@@ -89,7 +77,7 @@ class ColumnOptions(FileOptions):
     categorical: Names | None = None
     """The columns to encode as indicators, even if they are numeric or have many levels."""
     weights: str | None = None
-    """The column of row weights. Only their ratios matter: they are not frequency weights."""
+    """The column of row weights. See `weight_kind`."""
     groups: str | None = None
     """The column that identifies each row's group, such as a subject, school or year. `path` and
     `train` never split a group between cross-validation folds, and `correction` allows for

@@ -4,7 +4,7 @@ The options become `TrainSettings`, one of two engines returns a `TargetFit` for
 `build_train_response` describes those.
 """
 
-from noiseridge.operations.operation import DatasetOperation
+from noiseridge.operations.operation import define_operation
 from noiseridge.operations.schemas.data import TrainingData
 from noiseridge.operations.schemas.upload import MultiTargetOptions
 from noiseridge.operations.train.closed_form import fit_closed_form
@@ -29,7 +29,7 @@ def run_train(source: Source, options: TrainOptions) -> TrainAnswer:
     return response
 
 
-OPERATION = DatasetOperation(
+OPERATION = define_operation(
     name="train",
     options_model=TrainOptions,
     response_model=TrainAnswer,
@@ -37,6 +37,4 @@ OPERATION = DatasetOperation(
     example_options={"tune": "dropout", "levels": [0.001, 0.01, 0.1]},
     data_model=TrainingData,
     column_options=MultiTargetOptions,
-    accepts_labels=True,
-    accepts_multiple_targets=True,
-).to_operation()
+)

@@ -68,10 +68,7 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
     @cache
     def describe_penalty(strength: float) -> Penalty:
         penalty = tuner.compute_penalty(strength) if parameter else fixed.compute_penalty(design)
-        # A translation can depend on the target, so a multi-target response has none.
-        if target_count > 1:
-            return Penalty.from_core(design, penalty)
-        return Penalty.from_core_with_translations(design, penalty)
+        return Penalty.from_core(design, penalty)
 
     coefficients, summary = design.to_data_units(scaled_coefficients), design.summary
     intercepts = compute_intercepts(design, coefficients)

@@ -51,7 +51,7 @@ class TrainOptions(Options):
         return self
 
     def get_read_overrides(self) -> dict[str, Any]:
-        return {"labeled_target": self.family in (None, "binomial"), "is_training_model": True}
+        return {"is_training_model": True}
 
     def can_reduce_while_reading(self) -> bool:
         uses_folds = (self.cv and self.cv.uses_folds) or self.has_groups()

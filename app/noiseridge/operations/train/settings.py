@@ -154,10 +154,8 @@ def resolve_regularization(
     noise = settings.noise.to_core(source.columns) if settings.noise else None
     is_effective = noise and noise.compute_penalty(scaled).diagonal.any()
     ridge, notes = 0.0, list[Note]()
-    if settings.penalty and isinstance(scaled, Design):
-        ridge = float(settings.penalty.to_penalty(scaled, "/penalty").diagonal[0])
-    elif settings.penalty:
-        ridge = settings.penalty.compute_lambda(scaled.row_count, "/penalty")
+    if settings.penalty:
+        ridge = settings.penalty.compute_lambda(scaled, "/penalty")
     elif settings.has_default_alpha:
         ridge, notes = _compute_default_lambda(source, settings, scaled, rows)
     return Regularization(noise if is_effective else None, ridge), notes
