@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -50,6 +51,8 @@ class NoteWarning(UserWarning):
     """A note of `train` or `predict` that casts doubt on the result, as "code: message"."""
 
 
+# scikit-learn provides the representation, and needs its estimators to be hashable.
+@dataclass(kw_only=True, repr=False, eq=False)
 class _NoisyModel(BaseEstimator):  # type: ignore[misc]
     """The parameters are the options of `train`, with its defaults.
 
@@ -58,28 +61,15 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
     `coef_` follows `get_feature_names_out`, which has a feature for each level of a category.
     """
 
-    def __init__(
-        self,
-        *,
-        tune: str | None = None,
-        levels: Any = None,
-        cv: Any = None,
-        noise: Spec | None = None,
-        penalty: Spec | None = None,
-        scaling: str | None = None,
-        intercept: bool = True,
-        missing: Literal["error", "fill", "mean"] = "error",
-        weight_kind: str | None = None,
-    ) -> None:
-        self.tune = tune
-        self.levels = levels
-        self.cv = cv
-        self.noise = noise
-        self.penalty = penalty
-        self.scaling = scaling
-        self.intercept = intercept
-        self.missing = missing
-        self.weight_kind = weight_kind
+    tune: str | None = None
+    levels: Any = None
+    cv: Any = None
+    noise: Spec | None = None
+    penalty: Spec | None = None
+    scaling: str | None = None
+    intercept: bool = True
+    missing: Literal["error", "fill", "mean"] = "error"
+    weight_kind: str | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -232,35 +222,11 @@ def _warn_of_notes(notes: Iterable[Any]) -> None:
             warnings.warn(message, NoteWarning, skip_file_prefixes=(__file__.removesuffix(".py"),))
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class NoisyRegressor(RegressorMixin, _NoisyModel):  # type: ignore[misc]
     """Linear or Poisson regression under noise, for any number of targets."""
 
-    def __init__(
-        self,
-        *,
-        family: str = "gaussian",
-        tune: str | None = None,
-        levels: Any = None,
-        cv: Any = None,
-        noise: Spec | None = None,
-        penalty: Spec | None = None,
-        scaling: str | None = None,
-        intercept: bool = True,
-        missing: Literal["error", "fill", "mean"] = "error",
-        weight_kind: str | None = None,
-    ) -> None:
-        super().__init__(
-            tune=tune,
-            levels=levels,
-            cv=cv,
-            noise=noise,
-            penalty=penalty,
-            scaling=scaling,
-            intercept=intercept,
-            missing=missing,
-            weight_kind=weight_kind,
-        )
-        self.family = family
+    family: str = "gaussian"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

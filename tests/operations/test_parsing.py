@@ -130,3 +130,11 @@ def test_validator_options_include_the_path_of_their_model():
     data = {"x": [[1], [2], [4]], "y": [1, 2, 3]}
     problem = assert_problem(send_json("equivalence", data=data, noise={"kind": "additive"}))
     assert problem["options"] == ["noise.sigma", "noise.covariance"]
+
+
+@pytest.mark.parametrize(
+    ("field", "prefix", "pointer"), [("y", 1, "/data/y/1"), ("x", [1, 2], "/data/x/1")]
+)
+def test_invalid_element_that_spans_chunks_has_pointer(field, prefix, pointer):
+    data = {"x": X, "y": Y, field: [prefix, "[7]," * 100_000, prefix]}
+    assert get_error_pointers(to_json({**VALID_REQUEST, "data": data})) == [pointer]

@@ -70,7 +70,7 @@ class CorrectionOptions(Options):
         return {"replicates": list((self.error.replicates or {}).values())}
 
     def can_reduce_while_reading(self) -> bool:
-        return self.family == "gaussian" and not self.error.references_columns
+        return super().can_reduce_while_reading() and not self.error.references_columns
 
 
 class EstimatedFit(LinearFitFields):

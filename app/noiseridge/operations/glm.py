@@ -51,9 +51,6 @@ class GlmOptions(Options):
     positive_label: str | None = None
     """Which of two labels is encoded as 1. The default is the last in sorted order."""
 
-    def can_reduce_while_reading(self) -> bool:
-        return False
-
 
 class GlmFit(LinearFitFields):
     """A fit whose linear predictor is the log odds, or the log of the mean count."""

@@ -60,9 +60,6 @@ class PathOptions(Options):
         check_fixed_noise(self.noise, self.kind, "kind")
         return self
 
-    def can_reduce_while_reading(self) -> bool:
-        return not (self.cv and self.cv.uses_folds) and not self.has_groups()
-
 
 class BestLevel(ResponseModel):
     """The level that `validation` selects or, without one, the level with the lowest GCV."""

@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 from typing import Annotated, Any, get_args, get_origin
 
@@ -25,7 +26,6 @@ _PREFIX_BYTE_COUNT = 200
 _COMMA = re.compile(rb",")
 _CLOSING_BRACKET = re.compile(rb"\]")
 _ROW_SEPARATOR = re.compile(rb"(?<=\])\s*,")
-_STRING_OR_PUNCTUATION = re.compile(rb'"(?:[^"\\]|\\.)*+"|[][{},]')
 
 
 def _make_error(message: str, *indices: int) -> PydanticCustomError:
@@ -56,39 +56,24 @@ def _iter_chunks(
         except msgspec.DecodeError:
             index, *nested_indices = _find_invalid_element(text[start:], list_type)
             message = f"This must be {expected}."
-            if _is_list_type(get_args(list_type)[0]) and not nested_indices:
+            if get_origin(get_args(list_type)[0]) is list and not nested_indices:
                 message = "Each row must be a list of numbers."
             raise _make_error(message, first_index + index, *nested_indices) from None
         yield first_index, elements
         start, first_index = end + 1, first_index + len(elements)
 
 
-def _is_list_type(annotation: Any) -> bool:
-    return get_origin(annotation) is list
-
-
 def _find_invalid_element(text: memoryview, list_type: Any) -> list[int]:
     """Return the indices, outermost first, of the first element that does not match `list_type`.
 
-    `text` is the remainder of a JSON list, starting at an element.
+    `text` is the remainder of a JSON list, starting at an element. Unlike a chunk, it cannot end
+    within that element. Decoding stops there, with a path such as `$[3][1]` in its message.
     """
-    (element_type,) = get_args(list_type)
-    start, depth, index = 0, 0, 0
-    for token in _STRING_OR_PUNCTUATION.finditer(text):
-        if token[0] in (b"[", b"{"):
-            depth += 1
-        elif token[0] in (b"]", b"}"):
-            depth -= 1
-        if depth < 0 or (depth == 0 and token[0] == b","):
-            element = memoryview(bytes(text[start : token.start()]).strip())
-            try:
-                msgspec.json.decode(element, type=element_type)
-            except msgspec.DecodeError:
-                if _is_list_type(element_type) and element[0] == ord("["):
-                    return [index, *_find_invalid_element(element[1:], element_type)]
-                return [index]
-            start, index = token.end(), index + 1
-    return [index]
+    try:
+        msgspec.json.decode(b"[" + text, type=list_type)
+    except msgspec.ValidationError as error:
+        return [int(index) for index in re.findall(r"\[(\d+)\]", str(error))]
+    raise AssertionError("A chunk of a valid list was invalid.")
 
 
 def _decode_vector(value: object, list_type: Any, expected: str, dtype: type) -> np.ndarray:
@@ -141,10 +126,6 @@ def _validate_row_lengths(rows: list[Any], column_count: int, first_index: int) 
         if len(row) != column_count:
             message = f"This row has length {len(row):,}, but the first has {column_count:,}."
             raise _make_error(message, index) from None
-
-
-def _decode_nullable_matrix(value: object) -> np.ndarray:
-    return _decode_matrix(value, list[list[float | None]])
 
 
 def _decode_outcomes(value: object) -> np.ndarray:
@@ -224,7 +205,7 @@ NumbersOrNulls = Annotated[
 ]
 NumberRowsOrNulls = Annotated[
     np.ndarray,
-    _make_validator(_decode_nullable_matrix),
+    _make_validator(partial(_decode_matrix, list_type=list[list[float | None]])),
     _TO_LIST,
     _make_schema({"type": "array", "items": _NUMBER_OR_NULL}),
 ]

@@ -111,12 +111,17 @@ class Options(RequestModel):
         return {}
 
     def can_reduce_while_reading(self) -> bool:
-        """Return whether the rows should be reduced to one summary while they are read."""
-        return True
+        """Return whether the rows should be reduced to one summary while they are read.
 
-    def has_groups(self) -> bool:
-        """Return whether `groups` is set, in the `data` of a JSON request or for an upload."""
-        return getattr(getattr(self, "data", self), "groups", None) is not None
+        That is so under squared error, unless cross-validation needs a summary of each fold.
+        """
+        fields = vars(self)
+        if fields.get("family") not in (None, "gaussian"):
+            return False
+        if "cv" not in fields:
+            return True
+        has_groups = getattr(fields.get("data", self), "groups", None) is not None
+        return not (has_groups or (fields["cv"] and fields["cv"].uses_folds))
 
 
 class Note(ResponseModel):

@@ -53,10 +53,6 @@ class TrainOptions(Options):
     def get_read_overrides(self) -> dict[str, Any]:
         return {"is_training_model": True}
 
-    def can_reduce_while_reading(self) -> bool:
-        uses_folds = (self.cv and self.cv.uses_folds) or self.has_groups()
-        return self.family in (None, "gaussian") and not uses_folds
-
 
 class TrainedTarget(ResponseModel):
     """One fit of the model."""
