@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 
@@ -27,36 +27,30 @@ from noiseridge.tables.reader import TableReader
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-@dataclass(frozen=True)
-class RowSampler:
-    """Selects a `fraction` of the training rows by their index, whatever the block boundaries."""
+def compute_sample_fraction(columns: Columns, statistics: ColumnStatistics) -> float:
+    """Return the fraction of the training rows that the imputer is fitted to. It may exceed 1."""
+    sample_size = get_sample_size(len(columns.inputs) - len(columns.categories))
+    return sample_size / statistics.training_row_count
 
-    open_reader: Callable[[InputPartition], TableReader]
-    columns: Columns
-    fraction: float
 
-    @classmethod
-    def from_statistics(
-        cls,
-        open_reader: Callable[[InputPartition], TableReader],
-        columns: Columns,
-        statistics: ColumnStatistics,
-    ) -> RowSampler:
-        sample_size = get_sample_size(len(columns.inputs) - len(columns.categories))
-        fraction = sample_size / statistics.training_row_count
-        return cls(open_reader, replace(columns, fills=None), fraction)
+def sample_partition(
+    open_reader: Callable[[InputPartition], TableReader],
+    columns: Columns,
+    fraction: float,
+    partition: InputPartition,
+) -> list[Rows]:
+    """Return a `fraction` of the training rows, selected by index whatever the block boundaries.
 
-    def sample_partition(self, partition: InputPartition) -> list[Rows]:
-        """Return the sampled rows, whose `x.numbers` are the numeric inputs, NaN if missing."""
-        reader = self.open_reader(partition)
-        encoder = BlockEncoder(self.columns, is_coded=True)
-        samples, offset = [], 0
-        for block in reader.iter_parsed_blocks():
-            rows = encoder.encode_block(block, slice(None), offset).training
-            indices = offset + np.arange(len(rows))
-            samples.append(rows[indices * _GOLDEN_RATIO % 1 < self.fraction])
-            offset += len(indices)
-        return samples
+    Their `x.numbers` are the numeric inputs, with NaN for a missing value.
+    """
+    encoder = BlockEncoder(replace(columns, fills=None), is_coded=True)
+    samples, offset = [], 0
+    for block in open_reader(partition).iter_parsed_blocks():
+        rows = encoder.encode_block(block, slice(None), offset).training
+        indices = offset + np.arange(len(rows))
+        samples.append(rows[indices * _GOLDEN_RATIO % 1 < fraction])
+        offset += len(indices)
+    return samples
 
 
 def impute_dataset(
@@ -68,7 +62,7 @@ def impute_dataset(
 ) -> tuple[Columns, Dataset]:
     """Return `columns` with the imputer of the `samples` of all partitions, and their dataset."""
     totals = statistics.imputation_totals
-    assert totals is not None and columns.fills is not None
+    assert columns.fills is not None
     names, means = list(columns.fills), np.array(list(columns.fills.values()))
     minimums, maximums = totals.minimums[: len(names)], totals.maximums[: len(names)]
     if np.abs([minimums, maximums]).max() > MAX_MAGNITUDE**2:

@@ -33,7 +33,7 @@ def check_units(
     percent sign, and `numeric_range` have an entry for each of `roles.numeric`.
     """
     new_units = find_units(roles, statistics)
-    if statistics.totals is None or not (new_units or columns.units):
+    if not (new_units or columns.units):
         return
     with np.errstate(all="ignore"):
         means = (statistics.totals.sums / statistics.totals.counts).tolist()

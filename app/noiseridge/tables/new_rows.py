@@ -17,17 +17,17 @@ from noiseridge.tables.columns.inference import should_stop_scan
 from noiseridge.tables.columns.names import ColumnResolver
 from noiseridge.tables.columns.notes import make_parsing_notes
 from noiseridge.tables.columns.statistics import ColumnStatistics
-from noiseridge.tables.columns.validation import PLACEHOLDER_MESSAGES, ColumnValidator, RowLocation
+from noiseridge.tables.columns.validation import PLACEHOLDER_MESSAGES, ColumnValidator
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.header import casefold_name
 from noiseridge.tables.model_rules import check_units
 from noiseridge.tables.read_options import DEFAULT_MISSING_MARKERS, ReadOptions
 from noiseridge.tables.reader import TableReader
 from noiseridge.tables.row_source import (
+    MISSING_CODE,
     DecodedRows,
     RowPosition,
     RowSource,
-    encode_labels,
     format_cells,
 )
 
@@ -53,7 +53,7 @@ class TableRows(RowSource):
         self._levels, self._numeric_range = levels, numeric_range
         self._notes: list[Note] = []
         self._reader = _open_reader(table, read_options, columns, levels, self._notes)
-        self._statistics = ColumnStatistics()
+        self._statistics = ColumnStatistics.create_empty(len(self._reader.roles.numeric))
         self._absolute_sums = np.zeros(len(columns.inputs) - len(levels))
 
     @override
@@ -63,7 +63,7 @@ class TableRows(RowSource):
 
         def decode_block(block: ParsedBlock) -> DecodedRows:
             codes = [
-                encode_labels(block.labels[table_names[name]], indices)
+                indices.encode_labels(block.labels[table_names[name]], missing_code=MISSING_CODE)
                 for name, indices in self._levels.items()
             ]
             return DecodedRows(block.values, np.transpose(codes) if codes else None)
@@ -102,13 +102,8 @@ class TableRows(RowSource):
 
     @override
     def finish_reading(self) -> list[Note]:
-        roles, table, statistics = self._reader.roles, self._table, self._statistics
-        ColumnValidator(
-            roles,
-            self._read_options,
-            statistics,
-            lambda row: RowLocation("", table.line_unit, table.get_line_number(row)),
-        ).check_cells()
+        roles, statistics = self._reader.roles, self._statistics
+        ColumnValidator(roles, self._read_options, statistics, self.locate_row).check_cells()
         check_units(roles, statistics, self._absolute_sums, self._columns, self._numeric_range)
         statistics.dropped_row_count = 0  # The model may impute them, so it reports missing values.
         return [*self._notes, *make_parsing_notes(roles, self._read_options, statistics)]

@@ -107,7 +107,7 @@ class TableReader:
             get_max_resident_value_count() / len(self.roles.used) if use_cache else 0
         )
         cached_blocks: list[ParsedBlock] = []
-        statistics, is_complete = ColumnStatistics(), True
+        statistics, is_complete = ColumnStatistics.create_empty(len(self.roles.numeric)), True
 
         def add_reduction(
             block: ParsedBlock, block_statistics: ColumnStatistics

@@ -23,7 +23,7 @@ from noiseridge.tables.columns.labels import parse_labels
 from noiseridge.tables.fork_safety import claim_polars_pool
 from noiseridge.tables.model_rules import find_unit_conflict
 from noiseridge.tables.read_options import ReadOptions
-from noiseridge.tables.row_source import MISSING_CODE, RowError, encode_labels
+from noiseridge.tables.row_source import MISSING_CODE, RowError
 
 type Record = Mapping[str, Any]
 
@@ -79,7 +79,7 @@ class RecordParser:
                 labels = parse_labels(
                     cells, self._read_options, lambda: separator, model_levels=indices
                 )
-                column_codes[:] = encode_labels(labels, indices)
+                column_codes[:] = indices.encode_labels(labels, missing_code=MISSING_CODE)
             else:
                 column_codes[:] = exact_codes
         return codes.T

@@ -6,13 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from noiseridge.core.numerics.arrays import Indices
 from noiseridge.refusals import InvalidInputError, Note, quote_text
-from noiseridge.tables.columns.encoding import LevelIndices
-from noiseridge.tables.columns.labels import LabelColumn
 from noiseridge.tables.fork_safety import claim_polars_pool
 
 # The codes of a label that is none of the model's levels, and of a missing label.
@@ -33,11 +30,15 @@ class DecodedRows(NamedTuple):
 
 
 class RowPosition(NamedTuple):
-    """The position of a row in the input: `text` for a message, and the fields of a `Refusal`."""
+    """The position of a row in the input: `text` for a message, and the fields of a `Refusal`.
+
+    `message_prefix` names the row's file, or is empty.
+    """
 
     text: str
     line: int | None = None
     pointer: str | None = None
+    message_prefix: str = ""
 
 
 @dataclass
@@ -76,7 +77,7 @@ class RowSource(ABC):
         try:
             yield
         except RowError as error:
-            text, line, pointer = self.locate_row(first_row + error.row)
+            text, line, pointer, _ = self.locate_row(first_row + error.row)
             name = error.column
             location = text.capitalize() if name is None else f"Column {quote_text(name)}, {text}"
             raise InvalidInputError(
@@ -87,12 +88,6 @@ class RowSource(ABC):
                 line,
                 options=error.options,
             ) from None
-
-
-def encode_labels(labels: LabelColumn, indices: LevelIndices) -> Indices:
-    """Return the code of each of `labels`."""
-    codes = [MISSING_CODE if level is None else indices[level] for level in labels.levels]
-    return np.array(codes, np.int32).take(labels.codes)
 
 
 def format_cells(columns: Iterable[pl.Series]) -> pl.DataFrame:

@@ -10,10 +10,10 @@ from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.columns import totals
 from noiseridge.tables.columns.inference import find_mistyped_columns
 from noiseridge.tables.columns.statistics import ColumnStatistics, merge_statistics
-from noiseridge.tables.columns.validation import RowLocation
 from noiseridge.tables.formats.table import Table
 from noiseridge.tables.partitions import InputPartition, ReadPlan, open_dense_table
 from noiseridge.tables.reader import ScanResult, TableReader
+from noiseridge.tables.row_source import RowPosition
 
 # A replacement for the built-in `map` that may run on a cluster. It must preserve the order.
 type PartitionMapper = Callable[
@@ -41,13 +41,14 @@ class InputScan:
     results: list[ScanResult]
     statistics: ColumnStatistics
 
-    def locate_row(self, row: int) -> RowLocation:
+    def locate_row(self, row: int) -> RowPosition:
         """Return the file and the line of `row`, an index into the rows of all partitions."""
         for partition, statistics, _ in self._iter_files():
             if row < statistics.row_count:
                 table = self._open_file(partition)
-                return RowLocation(
-                    partition.message_prefix, table.line_unit, table.get_line_number(row)
+                line = table.get_line_number(row)
+                return RowPosition(
+                    f"{table.line_unit} {line}", line, message_prefix=partition.message_prefix
                 )
             row -= statistics.row_count
         raise IndexError(row)
@@ -60,11 +61,12 @@ class InputScan:
                 total := totals.find_total_row(statistics, partial(self._open_file, partition))
             ):
                 row, reason = total
-                prefix, line_unit, line = self.locate_row(row_offset + row)
+                text, line, _, prefix = self.locate_row(row_offset + row)
                 message = (
-                    f"{prefix}{line_unit.title()} {line}: {reason}, so it is not an observation. "
+                    f"{prefix}{text.capitalize()}: {reason}, so it is not an observation. "
+                    "Remove the row."
                 )
-                raise InvalidInputError("total_row", f"{message}Remove the row.", line=line)
+                raise InvalidInputError("total_row", message, line=line)
             row_offset += statistics.row_count
 
     def _iter_files(self) -> Iterator[tuple[InputPartition, ColumnStatistics, bool]]:
@@ -72,7 +74,7 @@ class InputScan:
         pairs = zip(self.partitions, self.results, strict=True)
         for _, file_pairs in groupby(pairs, lambda pair: pair[0].message_prefix):
             partitions, scans = zip(*file_pairs, strict=True)
-            statistics = merge_statistics(scan.statistics for scan in scans)
+            statistics = merge_statistics([scan.statistics for scan in scans])
             yield partitions[0], statistics, all(scan.is_complete for scan in scans)
 
     def _open_file(self, partition: InputPartition) -> Table:
@@ -102,7 +104,7 @@ def scan_input(
             results = [first_reader.scan_table(plan.columns_to_reduce, use_cache=True)]
         else:
             results = list((mapper or map)(plan.scan_partition, partitions))
-        statistics = merge_statistics(result.statistics for result in results)
+        statistics = merge_statistics([result.statistics for result in results])
 
         mistyped = find_mistyped_columns(first_reader.roles, statistics) - final_text_columns
         if not mistyped:

@@ -38,7 +38,7 @@ from noiseridge.tables.columns.validation import ColumnValidator
 from noiseridge.tables.formats import open_table
 from noiseridge.tables.formats.parquet import count_row_groups
 from noiseridge.tables.formats.svmlight import SparseRows
-from noiseridge.tables.imputation import RowSampler, impute_dataset
+from noiseridge.tables.imputation import compute_sample_fraction, impute_dataset, sample_partition
 from noiseridge.tables.partitions import (
     InputPartition,
     iter_block_loaders,
@@ -97,10 +97,11 @@ def read_source(
     dataset = build_dataset(columns)
     if read_options.missing == "fill" and columns.fills and not read_options.replicates:
         check_source(Source(columns, dataset, 0))
-        sampler = RowSampler.from_statistics(scan.open_reader, columns, statistics)
-        samples = (mapper or map)(sampler.sample_partition, partitions)
+        fraction = compute_sample_fraction(columns, statistics)
+        sample_rows = partial(sample_partition, scan.open_reader, columns, fraction)
+        samples = (mapper or map)(sample_rows, partitions)
         columns, dataset = impute_dataset(columns, build_dataset, samples, statistics, read_options)
-        needs_reduction &= sampler.fraction < 1  # Otherwise `dataset` is in memory.
+        needs_reduction &= fraction < 1  # Otherwise `dataset` is in memory.
     return Source(
         columns=columns,
         dataset=dataset,
@@ -146,7 +147,9 @@ def _scan_and_validate(
         derive_encoding(roles, read_options, statistics),
         groups=group_order.labels,
         has_chronological_groups=group_order.is_chronological,
-        boolean_columns=find_boolean_columns(roles, statistics),
+        boolean_columns=[
+            name for name in find_boolean_columns(roles, statistics) if name in roles.feature_names
+        ],
         units=find_units(roles, statistics),
         # If the files differ, the comma is recorded, since it makes `predict` reject "1.500".
         decimal="," if "," in separators else "." if "." in separators else None,

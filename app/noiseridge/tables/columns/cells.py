@@ -79,7 +79,7 @@ class BlockParser:
 
     def parse_block(self, frame: pl.DataFrame) -> tuple[ParsedBlock, ColumnStatistics]:
         """Return the parsed cells of `frame`, and their statistics."""
-        roles, statistics = self.roles, ColumnStatistics(row_count=len(frame))
+        roles, statistics = self.roles, ColumnStatistics.create_empty(len(self.roles.numeric))
         values, missing_masks = self._read_numbers(frame, statistics)
         labels = {column: self._read_labels(frame, column) for column in roles.categorical}
         groups = None if roles.groups is None else self._read_labels(frame, roles.groups)
@@ -111,6 +111,7 @@ class BlockParser:
         is_training, is_held_out = compute_split_masks(
             is_complete, weights, self._match_holdout(frame)
         )
+        statistics.row_count = len(frame)
         statistics.training_row_count = int(is_training.sum())
         statistics.held_out_row_count = int(is_held_out.sum())
         statistics.dropped_row_count = len(frame) - int(is_complete.sum())

@@ -62,7 +62,6 @@ def _compute_imputed_values(
 ) -> dict[str, float]:
     """Return the weighted mean of each numeric feature that is not a replicate, by name."""
     totals = statistics.imputation_totals
-    assert totals is not None
     replicates = {column for columns in roles.replicates for column in columns}
     numeric_feature_count = len(set(roles.features) - roles.text)
     indices = {
@@ -129,12 +128,12 @@ class BlockEncoder:
             y = np.zeros((len(values), 1))
         elif columns.labels is not None:
             *_, target = block.labels.values()
-            y = _encode_labels(target, self._class_indices, row_slice)[:, None].astype(float)
+            y = self._class_indices.encode_labels(target, row_slice)[:, None].astype(float)
         rows = Rows(
             x=x,
             y=y,
             weights=None if block.weights is None else block.weights[row_slice],
-            groups=_encode_labels(block.groups, self._group_indices, row_slice)
+            groups=self._group_indices.encode_labels(block.groups, row_slice)
             if block.groups
             else None,
         )
@@ -146,7 +145,7 @@ class BlockEncoder:
         """Return the `codes` of a SplitMatrix, with shape (row_count, category_count)."""
         codes = np.column_stack(
             [
-                _encode_labels(block.labels[name], level_indices, row_slice)
+                level_indices.encode_labels(block.labels[name], row_slice)
                 for name, level_indices in self._level_indices.items()
             ]
         )
@@ -169,11 +168,14 @@ class LevelIndices(dict[str, int]):
         match = self._spellings.find_name(level)
         return -1 if match is None else self[match]
 
+    def encode_labels(
+        self, labels: LabelColumn, row_slice: slice = slice(None), missing_code: int | None = None
+    ) -> Indices:
+        """Return the index of each of `labels` in `row_slice`.
 
-def _encode_labels(labels: LabelColumn, level_indices: LevelIndices, row_slice: slice) -> Indices:
-    """Return the level index of each row in `row_slice`, or -1 for an unknown level."""
-    index_by_code = [
-        level_indices[MISSING_LEVEL if level is None else level] for level in labels.levels
-    ]
-    indices: Indices = np.array(index_by_code, np.int32)[labels.codes[row_slice]]
-    return indices
+        A missing label gets `missing_code`, which defaults to the index of `MISSING_LEVEL`.
+        """
+        if missing_code is None:
+            missing_code = self.get(MISSING_LEVEL, -1)
+        index_by_code = [missing_code if level is None else self[level] for level in labels.levels]
+        return np.array(index_by_code, np.int32).take(labels.codes[row_slice])

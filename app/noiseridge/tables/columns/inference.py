@@ -25,9 +25,8 @@ def find_mistyped_columns(roles: ColumnRoles, statistics: ColumnStatistics) -> s
         if not numbers.is_mostly_numeric(number_count, boolean_count, invalid.count):
             mistyped.add(name)
     inferred_targets = inferred.intersection(roles.get_names(roles.targets))
-    for name, booleans in statistics.get_occurrences(BOOLEAN).items():
-        if name in inferred_targets and booleans.count == _count_values(roles, statistics, name):
-            mistyped.add(name)  # As text, the classes keep the labels "true" and "false".
+    # As text, the classes keep the labels "true" and "false".
+    mistyped |= inferred_targets.intersection(find_boolean_columns(roles, statistics))
     mistyped |= inferred_targets.intersection(statistics.get_occurrences(INEXACT_CLASS))
     for name in inferred.intersection(roles.get_names(roles.text)):
         levels = statistics.levels.get(name, {})
@@ -37,11 +36,11 @@ def find_mistyped_columns(roles: ColumnRoles, statistics: ColumnStatistics) -> s
 
 
 def find_boolean_columns(roles: ColumnRoles, statistics: ColumnStatistics) -> list[str]:
-    """Return the names of the numeric features whose values are all booleans."""
+    """Return the names of the numeric columns whose values are all booleans."""
     return [
         name
         for name, booleans in statistics.get_occurrences(BOOLEAN).items()
-        if name in roles.feature_names and booleans.count == _count_values(roles, statistics, name)
+        if booleans.count == _count_values(roles, statistics, name)
     ]
 
 
@@ -72,5 +71,4 @@ def should_stop_scan(roles: ColumnRoles, statistics: ColumnStatistics) -> bool:
 
 def _count_values(roles: ColumnRoles, statistics: ColumnStatistics, name: str) -> int:
     """Return the number of numbers and booleans in the numeric column `name`."""
-    assert statistics.totals is not None
-    return int(statistics.totals.counts[roles.get_numeric_index(name)])
+    return int(statistics.totals.counts[roles.numeric_indices[name]])

@@ -69,7 +69,7 @@ def make_encoding_notes(columns: Columns) -> list[Note]:
 def make_row_number_notes(roles: ColumnRoles, statistics: ColumnStatistics) -> list[Note]:
     """Return a note on the features whose first values increase in steps of 1, if there are any."""
     values = statistics.head_values
-    if values is None or len(values) < _MIN_ROW_NUMBER_COUNT:
+    if len(values) < _MIN_ROW_NUMBER_COUNT:
         return []
     is_consecutive = (values[1:] - 1 == values[:-1]).all(axis=0)
     columns = [roles.numeric[index] for index in np.flatnonzero(is_consecutive)]

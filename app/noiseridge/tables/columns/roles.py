@@ -65,12 +65,9 @@ class ColumnRoles:
     def get_names(self, columns: Collection[int]) -> list[str]:
         return [self.names[column] for column in columns]
 
-    def get_numeric_index(self, name: str) -> int:
-        """Return the index in `numeric` of the column `name`."""
-        return self._numeric_indices[name]
-
     @cached_property
-    def _numeric_indices(self) -> dict[str, int]:
+    def numeric_indices(self) -> dict[str, int]:
+        """The index in `numeric` of each numeric column, by name."""
         return {name: index for index, name in enumerate(self.get_names(self.numeric))}
 
 

@@ -4,7 +4,7 @@ The statistics of consecutive ranges can be merged, and the result does not depe
 were split into blocks and files.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -74,9 +74,15 @@ class ColumnStatistics:
         levels: The occurrence of each label, by column name and then by label.
         training_levels: The levels that get an indicator or a class index, by column name.
         groups: The group labels of the training rows.
+        imputation_totals: Those of no rows, unless missing values are imputed.
         largest_row: The row with the greatest `compute_row_magnitude`.
     """
 
+    totals: ColumnTotals
+    imputation_totals: ImputationTotals
+    head_values: Matrix
+    tail_values: Matrix
+    largest_row: IndexedRow
     row_count: int = 0
     training_row_count: int = 0
     held_out_row_count: int = 0
@@ -85,23 +91,41 @@ class ColumnStatistics:
     levels: dict[str, dict[str, Occurrence]] = field(default_factory=dict)
     training_levels: dict[str, set[str]] = field(default_factory=dict)
     groups: set[str] = field(default_factory=set)
-    totals: ColumnTotals | None = None
-    imputation_totals: ImputationTotals | None = None
-    head_values: Matrix | None = None
-    tail_values: Matrix | None = None
-    largest_row: IndexedRow | None = None
 
+    @classmethod
+    def create_empty(cls, column_count: int) -> ColumnStatistics:
+        """Return the statistics of no rows of `column_count` numeric columns."""
+        zeros, nans = np.zeros(column_count), np.full(column_count, np.nan)
+        return cls(
+            totals=ColumnTotals(zeros, zeros, zeros),
+            imputation_totals=ImputationTotals(zeros, zeros, nans, nans),
+            head_values=np.empty((0, column_count)),
+            tail_values=np.empty((0, column_count)),
+            largest_row=IndexedRow(0, nans),
+        )
+
+    @np.errstate(all="ignore")
     def append_rows(self, other: ColumnStatistics) -> None:
         """Merge in `other`, the statistics of the rows that directly follow these."""
-        if not other.row_count:
-            return
         _merge_occurrences(self.conditions, other.conditions, self.row_count)
         _merge_occurrences(self.levels, other.levels, self.row_count)
         for name, levels in other.training_levels.items():
             self.training_levels.setdefault(name, set()).update(levels)
         self.groups.update(other.groups)
-        self._merge_totals(other)
-        self._merge_sample_rows(other)
+        self.totals = ColumnTotals(*map(np.add, self.totals, other.totals, strict=True))
+        first, second = self.imputation_totals, other.imputation_totals
+        self.imputation_totals = ImputationTotals(
+            first.weighted_sums + second.weighted_sums,
+            first.weight_sums + second.weight_sums,
+            np.fmin(first.minimums, second.minimums),
+            np.fmax(first.maximums, second.maximums),
+        )
+        self.head_values = np.concatenate([self.head_values, other.head_values])[:HEAD_ROW_COUNT]
+        self.tail_values = np.concatenate([self.tail_values, other.tail_values])[-TAIL_ROW_COUNT:]
+        row, values = other.largest_row
+        is_larger = compute_row_magnitude(values) > compute_row_magnitude(self.largest_row.values)
+        if is_larger or not self.row_count:
+            self.largest_row = IndexedRow(self.row_count + row, values)
         self.row_count += other.row_count
         self.training_row_count += other.training_row_count
         self.held_out_row_count += other.held_out_row_count
@@ -119,35 +143,6 @@ class ColumnStatistics:
         """Return the number of cells that meet `condition` in the column `name`."""
         occurrence = self.conditions.get(name, {}).get(condition)
         return occurrence.count if occurrence else 0
-
-    @np.errstate(all="ignore")
-    def _merge_totals(self, other: ColumnStatistics) -> None:
-        assert other.totals is not None
-        if self.totals is None:
-            self.totals = other.totals
-        else:
-            self.totals = ColumnTotals(*map(np.add, self.totals, other.totals, strict=True))
-        first, second = self.imputation_totals, other.imputation_totals
-        if first is None or second is None:
-            self.imputation_totals = second
-        else:
-            self.imputation_totals = ImputationTotals(
-                first.weighted_sums + second.weighted_sums,
-                first.weight_sums + second.weight_sums,
-                np.fmin(first.minimums, second.minimums),
-                np.fmax(first.maximums, second.maximums),
-            )
-
-    def _merge_sample_rows(self, other: ColumnStatistics) -> None:
-        heads = [values for values in (self.head_values, other.head_values) if values is not None]
-        self.head_values = np.concatenate(heads)[:HEAD_ROW_COUNT]
-        tails = [values for values in (self.tail_values, other.tail_values) if values is not None]
-        self.tail_values = np.concatenate(tails)[-TAIL_ROW_COUNT:]
-        assert other.largest_row is not None
-        row, values = other.largest_row
-        largest = self.largest_row
-        if largest is None or compute_row_magnitude(values) > compute_row_magnitude(largest.values):
-            self.largest_row = IndexedRow(self.row_count + row, values)
 
 
 def _merge_occurrences(
@@ -189,15 +184,14 @@ def compute_row_magnitude(values: Matrix) -> Vector:
     return np.asarray(np.fmax(np.abs(values[..., -1]), 0.0), float)
 
 
-def merge_statistics(parts: Iterable[ColumnStatistics]) -> ColumnStatistics:
+def merge_statistics(parts: Sequence[ColumnStatistics]) -> ColumnStatistics:
     """Return the statistics of all rows, given those of consecutive ranges of rows.
 
     The result may be the only one of `parts`, so it must not be modified.
     """
-    parts = list(parts)
     if len(parts) == 1:
         return parts[0]
-    merged = ColumnStatistics()
+    merged = ColumnStatistics.create_empty(len(parts[0].totals.sums))
     for part in parts:
         merged.append_rows(part)
     return merged

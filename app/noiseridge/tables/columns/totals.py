@@ -39,27 +39,27 @@ class _TailRows(NamedTuple):
     counts: Matrix
 
 
+@np.errstate(all="ignore")
 def find_total_row(
     statistics: ColumnStatistics, open_table: Callable[[], Table]
 ) -> tuple[int, str] | None:
     """Return the index of a row of totals and a clause with the evidence, or None."""
-    if (row := _find_sum_row(statistics)) is not None:
+    tail = _get_tail_rows(statistics)
+    if (row := _find_sum_row(statistics, tail)) is not None:
         return row, "its numbers are the sums of the other rows"
-    rows = _find_candidate_rows(statistics)
+    rows = _find_candidate_rows(statistics, tail)
     return _find_total_label(open_table(), rows) if rows else None
 
 
-def _find_sum_row(statistics: ColumnStatistics) -> int | None:
+def _find_sum_row(statistics: ColumnStatistics, tail: _TailRows) -> int | None:
     """Return the index of a row whose values are all sums of the other rows, or None.
 
     Only the last rows and the largest row are tested.
     """
     totals, largest = statistics.totals, statistics.largest_row
-    if totals is None or largest is None or not (totals.nonzero_counts >= _MIN_NONZERO_COUNT).any():
+    if not (totals.nonzero_counts >= _MIN_NONZERO_COUNT).any():
         return None
-    tail = _get_tail_rows(statistics)
-    with np.errstate(all="ignore"):
-        other_sums = totals.sums - _replace_nan_with_zero(largest.values)
+    other_sums = totals.sums - _replace_nan_with_zero(largest.values)
     # If the table has subtotals, each observation is counted twice in `other_sums`.
     rows = [*tail.rows, largest.row, largest.row]
     sums = np.vstack([tail.sums, other_sums, other_sums / 2])
@@ -67,14 +67,12 @@ def _find_sum_row(statistics: ColumnStatistics) -> int | None:
     is_match = (_is_close(values, sums, _STRICT_TOLERANCE) | np.isnan(values)).all(axis=1)
     # A row with few rows above it matches by accident, as 3 does after 1 and 2.
     is_match[: len(tail.rows)] &= np.array(tail.rows) >= _MIN_NONZERO_COUNT - 1
-    assert statistics.head_values is not None
     for row, row_values in compress(zip(rows, values, strict=True), is_match):
         if _estimate_match_probability(row_values, statistics.head_values) < _MAX_MATCH_PROBABILITY:
             return row
     return None
 
 
-@np.errstate(all="ignore")
 def _estimate_match_probability(sums: Vector, head_values: Matrix) -> float:
     """Return the approximate probability that an ordinary row equals `sums` in every column.
 
@@ -89,14 +87,11 @@ def _estimate_match_probability(sums: Vector, head_values: Matrix) -> float:
     return float(np.maximum(probabilities, _MAX_MATCH_PROBABILITY).prod())
 
 
-def _find_candidate_rows(statistics: ColumnStatistics) -> list[int]:
+def _find_candidate_rows(statistics: ColumnStatistics, tail: _TailRows) -> list[int]:
     """Return the last rows that resemble sums or means closely enough for a label to confirm it."""
-    if statistics.totals is None or statistics.tail_values is None:
-        return []
-    rows, values, sums, counts = _get_tail_rows(statistics)
-    with np.errstate(all="ignore"):
-        means = sums / counts
-        rounded_means = np.array([means, *map(means.round, range(_MAX_MEAN_DECIMALS + 1))])
+    rows, values, sums, counts = tail
+    means = sums / counts
+    rounded_means = np.array([means, *map(means.round, range(_MAX_MEAN_DECIMALS + 1))])
     is_sum = _is_close(values, sums, _LOOSE_TOLERANCE) & (values != 0)
     is_sum &= statistics.totals.nonzero_counts >= _MIN_NONZERO_COUNT_WITH_LABEL
     has_sums = is_sum.sum(axis=1) > values.shape[1] / _COLUMNS_PER_ACCIDENTAL_MATCH
@@ -135,10 +130,8 @@ def _find_total_label(table: Table, rows: list[int]) -> tuple[int, str] | None:
 
 def _get_tail_rows(statistics: ColumnStatistics) -> _TailRows:
     """Return the last rows that have at least two rows above them."""
-    assert statistics.totals is not None and statistics.tail_values is not None
     values = statistics.tail_values[::-1][: max(statistics.row_count - 2, 0)]
-    with np.errstate(all="ignore"):
-        sums = statistics.totals.sums - _replace_nan_with_zero(values).cumsum(axis=0)
+    sums = statistics.totals.sums - _replace_nan_with_zero(values).cumsum(axis=0)
     counts = statistics.totals.counts - (~np.isnan(values)).cumsum(axis=0)
     rows = [statistics.row_count - 1 - offset for offset in range(len(values))]
     return _TailRows(rows, values, sums, counts)
@@ -149,6 +142,5 @@ def _replace_nan_with_zero(values: Matrix) -> Matrix:
 
 
 def _is_close(values: Matrix, references: Matrix, tolerance: float) -> Mask:
-    with np.errstate(all="ignore"):
-        is_close: Mask = np.abs(references - values) <= tolerance * np.abs(values)
+    is_close: Mask = np.abs(references - values) <= tolerance * np.abs(values)
     return is_close

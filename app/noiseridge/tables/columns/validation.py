@@ -29,6 +29,7 @@ from noiseridge.tables.columns.statistics import (
 from noiseridge.tables.formats.text import is_garbled
 from noiseridge.tables.formats.workbook_xml import MERGED, UNCALCULATED
 from noiseridge.tables.read_options import ReadOptions
+from noiseridge.tables.row_source import RowPosition
 
 # The workbook reader substitutes these placeholders for cells that only appear to be empty.
 PLACEHOLDER_MESSAGES = {
@@ -37,18 +38,6 @@ PLACEHOLDER_MESSAGES = {
     MERGED: "The cell is merged with another, and has no value of its own. Unmerge and fill it.",
 }
 _SPREADSHEET_ERROR = re.compile(r"^#[A-Z][A-Z/0]+[!?]?$")
-
-
-class RowLocation(NamedTuple):
-    """The position of a row in its file.
-
-    `message_prefix` names the file or is empty, `line_unit` is "line" or "row", and `line` counts
-    from 1.
-    """
-
-    message_prefix: str
-    line_unit: str
-    line: int
 
 
 class _InvalidCell(NamedTuple):
@@ -71,7 +60,7 @@ class ColumnValidator:
     roles: ColumnRoles
     read_options: ReadOptions
     statistics: ColumnStatistics
-    locate_row: Callable[[int], RowLocation]
+    locate_row: Callable[[int], RowPosition]
 
     def check_cells(self) -> None:
         """Reject garbled text, and the columns with invalid numbers or labels, all in one error."""
@@ -138,7 +127,7 @@ class ColumnValidator:
         return InvalidInputError(
             "missing_values" if self.read_options.missing == "error" else "no_rows",
             f"{location.message_prefix}Values are missing: {format_counts(missing)}. "
-            f"The first is on {location.line_unit} {location.line}. {hint}",
+            f"The first is on {location.text}. {hint}",
             column=names[0],
             line=location.line,
             options=options,
@@ -189,10 +178,9 @@ class ColumnValidator:
 
     def _has_plain_numbers(self, name: str, symbols: list[str]) -> bool:
         """Return whether the column `name` has percentages, and nonzero numbers without a sign."""
-        totals = self.statistics.totals
-        if totals is None or symbols != ["%"]:
+        if symbols != ["%"]:
             return False
-        nonzero_count = totals.nonzero_counts[self.roles.get_numeric_index(name)]
+        nonzero_count = self.statistics.totals.nonzero_counts[self.roles.numeric_indices[name]]
         return bool(nonzero_count > self.statistics.count_cells(name, NONZERO_PERCENTAGE))
 
     def _iter_invalid_labels(self) -> Iterator[_InvalidCell]:
@@ -280,7 +268,7 @@ class ColumnValidator:
         )
         message = (
             f"{location.message_prefix}Column {quote_text(name) if is_named else name}, "
-            f"{location.line_unit} {location.line}: {sentence}"
+            f"{location.text}: {sentence}"
         )
         if others:
             names = format_names([cell.name for cell in others], 20)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from noiseridge.core.costs import raise_if_cancelled
+from noiseridge.core.costs import FLOAT_BYTES, raise_if_cancelled
 from noiseridge.limits import check_decompression_limit
 from noiseridge.tables.formats.columnar import ColumnarTable
-from noiseridge.tables.formats.table import BYTES_PER_VALUE, CHUNK_BYTES, translate_decoder_errors
+from noiseridge.tables.formats.table import CHUNK_BYTES, translate_decoder_errors
 from noiseridge.tables.read_options import ReadOptions
 
 ARROW_FILE_SIGNATURE = b"ARROW1"
@@ -46,7 +46,7 @@ class ArrowTable(ColumnarTable):
             check_decompression_limit(total_bytes, batch_bytes)
 
             self.initialize_columns(reader.schema, read_options)
-            self.estimated_row_count = total_bytes // (BYTES_PER_VALUE * max(len(self.names), 1))
+            self.estimated_row_count = total_bytes // (FLOAT_BYTES * max(len(self.names), 1))
 
     def iter_batches(self, field_indices: list[int]) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(self._path)) as file:

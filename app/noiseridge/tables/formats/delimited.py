@@ -71,6 +71,8 @@ class DelimitedTable(Table):
         columns = chain(zip_longest(*complete_rows, fillvalue=""), repeat(()))
         self.samples = list(islice(columns, len(self.names)))
 
+        # In a frame, each column is named by its index.
+        self._text_schema: _Schema = dict.fromkeys(map(str, range(len(self.names))), pl.String())
         self._chunk_bytes = _choose_chunk_bytes(len(self.names))
         sample_length = sum(map(len, lines[self._skipped_line_count :]))
         self.estimated_row_count = len(rows) * path.stat().st_size // max(sample_length, 1)
@@ -78,13 +80,12 @@ class DelimitedTable(Table):
     def iter_blocks(
         self, columns: Sequence[int], numbers: Collection[int] = (), decimal: str | None = None
     ) -> Iterator[BlockLoader]:
-        text_schema = self._make_text_schema()
-        numeric_schema = text_schema | dict.fromkeys(map(str, numbers), pl.Float64())
+        numeric_schema = self._text_schema | dict.fromkeys(map(str, numbers), pl.Float64())
 
         def load_block(chunk: bytes, chunk_index: int) -> pl.DataFrame:
             # polars parses "1.234" with a decimal point even if `decimal_comma` is set.
             can_parse_numbers = numbers and (decimal == "." or b"." not in chunk)
-            schemas = [numeric_schema, text_schema] if can_parse_numbers else [text_schema]
+            schemas = [numeric_schema] if can_parse_numbers else []
             frame = self._parse_chunk(chunk, chunk_index, schemas, decimal_comma=decimal == ",")
             return frame if len(columns) == frame.width else frame[:, list(columns)]
 
@@ -92,20 +93,15 @@ class DelimitedTable(Table):
         return (partial(load_block, chunk, chunk_index) for chunk_index, chunk in chunks)
 
     def get_line_number(self, row_index: int) -> int:
-        schemas = [self._make_text_schema()]
         for chunk_index, chunk in enumerate(self._iter_chunks()):
             raise_if_cancelled()
-            row_count = len(self._parse_chunk(chunk, chunk_index, schemas, decimal_comma=False))
+            row_count = len(self._parse_chunk(chunk, chunk_index))
             if row_index < row_count:
                 records = self._iter_validated_records(chunk, chunk_index)
                 record = next(islice(records, row_index, None))
                 return self._to_file_line(chunk_index, record.first_line)
             row_index -= row_count
         raise IndexError(row_index)
-
-    def _make_text_schema(self) -> _Schema:
-        """Return a schema in which every column is a string, named by its index."""
-        return dict.fromkeys(map(str, range(len(self.names))), pl.String())
 
     def _iter_chunks(self) -> Iterator[bytes]:
         """Yield the text after the header in chunks, with standard CSV quoting.
@@ -137,13 +133,18 @@ class DelimitedTable(Table):
         return self._skipped_line_count + line_offset + chunk_line
 
     def _parse_chunk(
-        self, chunk: bytes, chunk_index: int, schemas: list[_Schema], *, decimal_comma: bool
+        self,
+        chunk: bytes,
+        chunk_index: int,
+        schemas: Sequence[_Schema] = (),
+        *,
+        decimal_comma: bool = False,
     ) -> pl.DataFrame:
-        """Return `chunk` parsed with the first of `schemas` that fits. The last is all strings."""
+        """Return `chunk` parsed with the first of `schemas` that fits, or else as strings."""
         # Matching missing-value markers slows polars, and the common ones contain this letter.
         # In a chunk of text they are kept, since a passthrough column may hold "NA".
-        may_have_markers = len(schemas) > 1 and (b"N" in chunk or b"n" in chunk)
-        for schema in schemas:
+        may_have_markers = schemas and (b"N" in chunk or b"n" in chunk)
+        for schema in (*schemas, self._text_schema):
             with suppress(*POLARS_READ_ERRORS):
                 frame = pl.read_csv(
                     chunk,
@@ -160,7 +161,7 @@ class DelimitedTable(Table):
                 break
         records = self._iter_validated_records(chunk, chunk_index)
         rows = [record.cells + [""] * (len(self.names) - len(record.cells)) for record in records]
-        return pl.DataFrame(rows, schema=schemas[-1], orient="row")
+        return pl.DataFrame(rows, schema=self._text_schema, orient="row")
 
     def _is_parsed_correctly(self, frame: pl.DataFrame, chunk: bytes) -> bool:
         """Return whether `frame` is certainly a correct parse of `chunk`.

@@ -10,11 +10,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from noiseridge.core.costs import FLOAT_BYTES
 from noiseridge.core.data.dataset import compute_block_row_count
 from noiseridge.limits import check_decompression_limit
 from noiseridge.tables.formats.columnar import ColumnarTable
 from noiseridge.tables.formats.table import (
-    BYTES_PER_VALUE,
     POLARS_READ_ERRORS,
     get_max_resident_value_count,
     translate_decoder_errors,
@@ -59,7 +59,7 @@ class ParquetTable(ColumnarTable):
             )
 
     def iter_frames(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
-        total_bytes = BYTES_PER_VALUE * self.estimated_row_count * len(columns)
+        total_bytes = FLOAT_BYTES * self.estimated_row_count * len(columns)
         check_decompression_limit(total_bytes)
         field_indices = [self.field_index_by_column[column] for column in columns]
         if self._can_use_polars(field_indices, total_bytes):
@@ -74,10 +74,10 @@ class ParquetTable(ColumnarTable):
             chunks = self._read_chunk_metadata(row_group, leaf_indices)
             row_count = max(self._metadata.row_group(row_group).num_rows, 1)
             group_bytes = sum(
-                max(chunk.total_uncompressed_size, BYTES_PER_VALUE * chunk.num_values)
+                max(chunk.total_uncompressed_size, FLOAT_BYTES * chunk.num_values)
                 for chunk in chunks.values()
             )
-            values_per_row = max(group_bytes // row_count // BYTES_PER_VALUE, 1)
+            values_per_row = max(group_bytes // row_count // FLOAT_BYTES, 1)
             batch_row_count = compute_block_row_count(values_per_row)
             batch_bytes = group_bytes * min(1, batch_row_count / row_count)
             # pyarrow keeps a page of each column, and a buffer of 1 MiB to decompress it.
@@ -112,7 +112,7 @@ class ParquetTable(ColumnarTable):
         return (
             len(self._row_groups) == self._metadata.num_row_groups
             and not self._period_units
-            and total_bytes <= BYTES_PER_VALUE * get_max_resident_value_count()
+            and total_bytes <= FLOAT_BYTES * get_max_resident_value_count()
             and {types[index] for index in field_indices} <= _PRIMITIVE_TYPES
             # polars inspects the type of every column, including those that are not requested.
             and set(types) <= _PRIMITIVE_TYPES | _TEXT_TYPES

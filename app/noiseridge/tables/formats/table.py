@@ -8,7 +8,7 @@ from typing import Literal
 import polars as pl
 import pyarrow as pa
 
-from noiseridge.core.costs import ComputationCancelledError
+from noiseridge.core.costs import FLOAT_BYTES, ComputationCancelledError
 from noiseridge.core.errors import ComputationError
 from noiseridge.limits import get_limits
 from noiseridge.refusals import InvalidInputError, Refusal
@@ -16,7 +16,6 @@ from noiseridge.temporary_files import TemporaryFile
 
 # The number of leading rows from which the header and the column types are inferred.
 SAMPLE_ROW_COUNT = 100
-BYTES_PER_VALUE = 8
 # The size of one read, in a file that is streamed.
 CHUNK_BYTES = 2**22
 # A table of up to this size, and up to an eighth of the memory limit, may be in memory at once.
@@ -91,7 +90,7 @@ class Table(ABC):
 
 def get_max_resident_value_count() -> float:
     """Return the size up to which a table may be loaded at once, and kept between passes."""
-    return min(_MAX_RESIDENT_BYTES, get_limits().memory_bytes / 8) / BYTES_PER_VALUE
+    return min(_MAX_RESIDENT_BYTES, get_limits().memory_bytes / 8) / FLOAT_BYTES
 
 
 @contextmanager
