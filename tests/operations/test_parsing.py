@@ -138,3 +138,13 @@ def test_validator_options_include_the_path_of_their_model():
 def test_invalid_element_that_spans_chunks_has_pointer(field, prefix, pointer):
     data = {"x": X, "y": Y, field: [prefix, "[7]," * 100_000, prefix]}
     assert get_error_pointers(to_json({**VALID_REQUEST, "data": data})) == [pointer]
+
+
+@pytest.mark.parametrize("y", [["no", "yes", "no"], [False, True, False]], ids=str)
+def test_labels_are_parsed_after_any_whitespace(y):
+    text = to_json({"data": {"x": X, "y": "LABELS"}, "penalty": {"alpha": 1}})
+    compact, padded = (
+        read_json(get_client().send_text("train", text.replace('"LABELS"', labels)))
+        for labels in (to_json(y), to_json(y).replace("[", "[" + " " * 1000))
+    )
+    assert padded["model"] == compact["model"]

@@ -21,8 +21,6 @@ from noiseridge.limits import check_sparse_feature_limit
 from noiseridge.source import MIN_INEXACT_INTEGER
 
 _CHUNK_BYTE_COUNT = 2**17
-# The type of a list's first element is detected within this many bytes.
-_PREFIX_BYTE_COUNT = 200
 _COMMA = re.compile(rb",")
 _CLOSING_BRACKET = re.compile(rb"\]")
 _ROW_SEPARATOR = re.compile(rb"(?<=\])\s*,")
@@ -134,10 +132,9 @@ def _decode_outcomes(value: object) -> np.ndarray:
     Integers that float64 would round are returned as Python integers, since they may be labels.
     """
     text = _to_json_text(value)
-    first_byte = bytes(text[1:_PREFIX_BYTE_COUNT]).lstrip()[:1]
-    if first_byte in (b"t", b"f"):
+    if re.match(rb"\[\s*[tf]", text):
         return _decode_booleans(value)
-    if first_byte != b'"':
+    if not re.match(rb'\[\s*"', text):
         numbers = _decode_numbers(value)
         if np.abs(numbers).max(initial=0) >= MIN_INEXACT_INTEGER:
             with suppress(msgspec.DecodeError):  # Unless all are integers, they are not labels.
