@@ -17,7 +17,7 @@ CLIENT_COUNT = 3
 MAX_PHASE_SECONDS = 60
 _LARGE_SHAPE = (20_000, 30, "binomial")
 _MAX_CANCEL_DELAY_SECONDS = 0.1
-_SETTLE_SECONDS = 1
+_SETTLE_SECONDS = 5  # A worker returns its freed memory within this time.
 
 
 def run_soak(phase_request_count=1000, phase_count=3):
