@@ -97,13 +97,15 @@ def fit_model(
     ):
         return None
 
-    def find_solution(fit_index: int) -> Matrix | None:
-        result = fits.fit_exact(select_fit(problem, link, fit_index), noise, ridge)
-        return result.parameters if result.converged else None
-
-    results = list(map_in_parallel(find_solution, range(count_fits(problem, link))))
-    solutions = [solution for solution in results if solution is not None]
-    return build_model(problem, link, solutions) if len(solutions) == len(results) else None
+    results = list(
+        map_in_parallel(
+            lambda index: fits.fit_exact(select_fit(problem, link, index), noise, ridge),
+            range(count_fits(problem, link)),
+        )
+    )
+    if not all(result.converged for result in results):
+        return None
+    return build_model(problem, link, [result.parameters for result in results])
 
 
 def score_model(
@@ -132,10 +134,8 @@ def score_baseline(problem: GlmProblem, is_classifier: bool) -> MeanScore:
     family, weights, y = problem.family, problem.regressors.weights, problem.y
     if is_classifier:
         proportions = np.bincount(y.astype(np.intp), weights)
-        deviance, auc = (
-            -2 * proportions @ np.log(proportions),
-            0.5 if len(proportions) == 2 else None,
-        )
+        deviance = -2 * proportions @ np.log(proportions)
+        auc = 0.5 if len(proportions) == 2 else None
         return MeanScore(float(deviance), float(proportions.max()), auc)
     predictors = np.full(len(y), family.compute_null_predictor(y, weights))
     return MeanScore(float(weights @ family.compute_deviances(predictors, y)), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
@@ -186,21 +187,25 @@ class Dataset:
             is_sparse=not isinstance(rows.x, DenseMatrix),
         )
 
-    def transform_rows(self, transform: Callable[[Rows], Rows], feature_count: int) -> Dataset:
-        """Return a dataset of `feature_count` features that applies `transform` on loading."""
+    def transform_blocks(self, transform: Callable[[Block], Block]) -> Dataset:
+        """Return a dataset with these same counts that applies `transform` on loading."""
 
         def load_transformed(load_block: BlockLoader) -> Block:
-            block = load_block()
-            return replace(
-                block, training=transform(block.training), held_out=transform(block.held_out)
-            )
-
-        def iter_loaders() -> Iterator[BlockLoader]:
-            return (partial(load_transformed, loader) for loader in self.iter_loaders())
+            return transform(load_block())
 
         return replace(
-            self, feature_count=feature_count, iter_loaders=iter_loaders, one_hot_slices=()
+            self,
+            iter_loaders=lambda: (partial(load_transformed, load) for load in self.iter_loaders()),
         )
+
+    def transform_rows(self, transform: Callable[[Rows], Rows], feature_count: int) -> Dataset:
+        """Return a dataset of `feature_count` features that applies `transform` on loading."""
+        transformed = self.transform_blocks(
+            lambda block: replace(
+                block, training=transform(block.training), held_out=transform(block.held_out)
+            )
+        )
+        return replace(transformed, feature_count=feature_count, one_hot_slices=())
 
     def filter_rows(self, select: Callable[[Rows], Mask]) -> Dataset:
         """Return a dataset of the rows that `select` marks, for a reduction without folds.
@@ -213,6 +218,12 @@ class Dataset:
     def map_blocks[Result](self, function: Callable[[Block], Result]) -> Iterator[Result]:
         """Yield `function(block)` for each block in order. Blocks are processed in parallel."""
         return map_in_parallel(lambda load_block: function(load_block()), self.iter_loaders())
+
+    def collect_rows[Scalar: np.generic](
+        self, function: Callable[[Rows], NDArray[Scalar]]
+    ) -> NDArray[Scalar]:
+        """Return the concatenation of `function` of each block's training rows."""
+        return np.concatenate(list(self.map_blocks(lambda block: function(block.training))))
 
     def map_rows[Result](
         self, function: Callable[[Rows], Result], max_row_count: int

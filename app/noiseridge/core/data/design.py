@@ -73,6 +73,16 @@ class Design(ScaledFeatures):
         return float(self.summary.means[self.summary.target_slice][0]) if self.intercept else 0.0
 
     @property
+    def total_df(self) -> int:
+        """The degrees of freedom that the rows have after any intercept."""
+        return self.row_count - self.intercept_count
+
+    @property
+    def intercept_leverage(self) -> float:
+        """The intercept's contribution to each entry of the hat matrix, for unit weights."""
+        return self.intercept_count / self.row_count
+
+    @property
     def chunk_row_count(self) -> int:
         """A chunk in a pass over the rows fills the cache, or is large enough for BLAS."""
         blas_row_count = min(self.row_count // 2 + 1, _EFFICIENT_BLAS_ROW_COUNT)

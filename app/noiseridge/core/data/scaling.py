@@ -44,6 +44,10 @@ class ScaledFeatures:
         return len(self.active)
 
     @property
+    def intercept_count(self) -> int:
+        return int(self.intercept)
+
+    @property
     def centered(self) -> bool:
         """Whether any feature is centered."""
         return self.scaling != "none" and bool(self.is_centered.any())

@@ -56,7 +56,7 @@ def decompose_fit(
         u = project_rows(rows)
         fitted, ols_fitted = u @ (shrinkage * projections), u @ projections
         u_squared = np.multiply(u, u, out=u)
-        unweighted_leverage = _compute_intercept_leverage(design) + u_squared @ shrinkage
+        unweighted_leverage = design.intercept_leverage + u_squared @ shrinkage
         leverage = design.normalize_weights(rows) * unweighted_leverage
         residuals = design.center_target(rows) - fitted
         baseline = design.baseline
@@ -81,8 +81,4 @@ def decompose_fit(
 
 def compute_hat_matrix(design: Design, u: Matrix, shrinkage: Vector, weights: Vector) -> Matrix:
     """Return H (n, n) with fitted = H y, given `u` (n, rank) and the normalized `weights` (n,)."""
-    return (multiply_matrices(u * shrinkage, u.T) + _compute_intercept_leverage(design)) * weights
-
-
-def _compute_intercept_leverage(design: Design) -> float:
-    return 1 / design.row_count if design.intercept else 0.0
+    return (multiply_matrices(u * shrinkage, u.T) + design.intercept_leverage) * weights

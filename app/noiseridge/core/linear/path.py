@@ -10,6 +10,10 @@ from noiseridge.core.noise.penalty import PenaltyMatrix, find_common_value
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms
 
+# At strength 0 the leave-one-out error of an interpolated row is 0 / 0. This multiple of the
+# smallest half-shrinkage strength gives the limit instead.
+_MIN_RELATIVE_STRENGTH = 1e-30
+
 
 @dataclass(frozen=True)
 class RegularizationPath:
@@ -45,11 +49,7 @@ class RegularizationPath:
     @property
     def residual_df(self) -> int:
         """These are the residual degrees of freedom at strength 0, counting the ridge rows."""
-        return max(self._data_df + self.ridge_row_count - self.spectrum.rank, 0)
-
-    @property
-    def _data_df(self) -> int:
-        return self.design.row_count - 1 if self.design.intercept else self.design.row_count
+        return max(self.design.total_df + self.ridge_row_count - self.spectrum.rank, 0)
 
     @property
     def half_shrinkage_strengths(self) -> tuple[float, float]:
@@ -66,6 +66,11 @@ class RegularizationPath:
     def compute_shrinkage_complement(self, strengths: Vector) -> Matrix:
         """Return 1 - `compute_shrinkage(strengths)`, without cancellation."""
         return self.spectrum.compute_shrinkage_complement(strengths + self.strength_offset)
+
+    def compute_leave_one_out_complement(self, strengths: Vector) -> Matrix:
+        """Return `compute_shrinkage_complement`, with a negligible strength in place of 0."""
+        min_strength = _MIN_RELATIVE_STRENGTH * self.half_shrinkage_strengths[0]
+        return self.compute_shrinkage_complement(np.maximum(strengths, min_strength))
 
     def compute_coefficients(self, strengths: Vector) -> Matrix:
         """Return the scaled coefficients, with shape (active_count, strength_count).
@@ -103,7 +108,7 @@ class RegularizationPath:
                 for factors in complement.T
             )
             residual_squares = np.array([compute_column_norms(r) ** 2 for r in residuals])
-            residual_df = self._data_df - self.compute_df(strengths)
+            residual_df = self.design.total_df - self.compute_df(strengths)
         else:
             residual_squares = complement.T**2 @ projections**2
             if self.residual_df:  # Otherwise the residuals at strength 0 are rounding error.

@@ -39,8 +39,7 @@ def find_violations(specification: ErrorSpecification, dataset: Dataset) -> Viol
 
     def read_sample(rows: Rows) -> tuple[Matrix, Vector]:
         rows = rows[np.random.default_rng(0).permutation(len(rows))[::stride]]
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        return read_visits(rows, columns), specification.get_counts(weights)
+        return read_visits(rows, columns), specification.get_counts(rows.get_weights())
 
     samples = dataset.map_blocks(lambda block: read_sample(block.training))
     readings, counts = map(np.concatenate, zip(*samples, strict=True))

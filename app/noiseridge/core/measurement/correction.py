@@ -145,9 +145,8 @@ def _compute_small_sample_scale(design: Design) -> float:
     ignored, as in the textbooks and in other software, so that small models match those results.
     """
     other_feature_count = design.matrix.shape[1] - 1
-    total_df = design.row_count - int(design.intercept)
-    ignored_count = max(2, total_df / 100)
-    return 1 - max(other_feature_count - ignored_count, 0) / max(total_df, 1)
+    ignored_count = max(2, design.total_df / 100)
+    return 1 - max(other_feature_count - ignored_count, 0) / max(design.total_df, 1)
 
 
 def _build_system(design: Design, error: ErrorEstimate) -> _DiagonalizedSystem:
@@ -161,15 +160,13 @@ def _build_system(design: Design, error: ErrorEstimate) -> _DiagonalizedSystem:
         raise RankDeficientError(feature_count, basis.rank)
     covariance = error.compute_mean_covariance(design.row_count)[np.ix_(has_error, has_error)]
     scales, whitening = design.scales[has_error], basis.compute_directions()
-    error_scatter = covariance / scales / scales[:, None] * (design.row_count - design.intercept)
+    error_scatter = covariance / scales / scales[:, None] * design.total_df
     subspace, factor = np.linalg.qr(whitening[has_error[design.active]].T)
     error_fractions, rotation = np.linalg.eigh(
         multiply_matrices(factor, multiply_matrices(error_scatter, factor.T))
     )
-    eigenvectors, projections = (
-        multiply_matrices(subspace, rotation),
-        basis.left.T @ design.response,
-    )
+    eigenvectors = multiply_matrices(subspace, rotation)
+    projections = basis.left.T @ design.response
     return _DiagonalizedSystem(whitening, eigenvectors, error_fractions, projections)
 
 
@@ -190,15 +187,14 @@ def _fit_gaussian(
     if dataset is None:
         return FitWithUncertainty(fit)
 
-    intercept_count = int(design.intercept)
-    theta = np.r_[np.zeros(intercept_count), coefficients]
+    theta = np.r_[np.zeros(design.intercept_count), coefficients]
     # The scores sum to n S b. This factor gives the (n - 1) S b that accounts for centering.
-    centering_factor = 1 - intercept_count / design.row_count
+    centering_factor = 1 - design.intercept_leverage
     equations = EstimatingEquations(
         design, dataset, error, "gaussian", error_scale * centering_factor
     )
-    inverse_jacobian = np.pad(system.invert_matrix(error_scale), (intercept_count, 0))
-    whitening = np.pad(np.ascontiguousarray(system.whitening), (intercept_count, 0))
+    inverse_jacobian = np.pad(system.invert_matrix(error_scale), (design.intercept_count, 0))
+    whitening = np.pad(np.ascontiguousarray(system.whitening), (design.intercept_count, 0))
     if design.intercept:
         inverse_jacobian[0, 0], whitening[0, 0] = 1 / design.row_count, design.row_count**-0.5
     function = InfluenceFunction.from_root(equations, theta, inverse_jacobian, whitening)
@@ -216,8 +212,7 @@ def _is_error_above_residual(
     """
     min_weight, max_weight = design.summary.weight_range
     weight_efficiency = 4 / (2 + min_weight / max_weight + max_weight / min_weight)
-    total_df = design.row_count - int(design.intercept)
-    residual_df = total_df - len(system.projections)
+    residual_df = design.total_df - len(system.projections)
     effective_df = (
         residual_df * max(weight_efficiency, _MIN_WEIGHT_EFFICIENCY) * error.effective_row_fraction
     )
@@ -225,7 +220,7 @@ def _is_error_above_residual(
         return False
     error_df = float(error.effective_df.min(initial=_KNOWN_VARIANCE_DF))
     quantile = float(fdtri(effective_df, error_df, SIGNIFICANCE_LEVEL))
-    explained_squares = system.compute_explained_squares(quantile * residual_df / total_df)
+    explained_squares = system.compute_explained_squares(quantile * residual_df / design.total_df)
     return bool(explained_squares > _ROUNDING_MARGIN * design.response @ design.response)
 
 
@@ -249,10 +244,10 @@ def _build_glm_fit(
     equations: EstimatingEquations, theta: Vector, confidence_level: float
 ) -> FitWithUncertainty:
     """Return the logistic or Poisson fit at `theta`, which is a root of `equations`."""
-    design, intercept_count = equations.design, equations.intercept_count
+    design = equations.design
     linearization = equations.compute_linearization(theta)
     intercept = float(theta[0]) if design.intercept else 0.0
-    coefficients = theta[intercept_count:]
+    coefficients = theta[design.intercept_count :]
     fit = build_linear_fit(design, coefficients, len(coefficients), intercept - design.baseline)
     fit = replace(fit, r_squared=None, holdout_mse=None)
     inverse_jacobian = invert_jacobian(linearization)

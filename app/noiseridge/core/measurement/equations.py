@@ -24,7 +24,7 @@ from noiseridge.core.data.design import Design
 from noiseridge.core.measurement.error import ErrorEstimate, RowErrorTerms, build_symmetric
 from noiseridge.core.measurement.regressors import RegressorRows
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import sum_arrays
+from noiseridge.core.numerics.linalg import sum_tuples
 
 
 class ScoreFactors(NamedTuple):
@@ -69,8 +69,7 @@ _FACTOR_FUNCTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Linearization:
+class Linearization(NamedTuple):
     """The score and its derivatives at one θ, as weighted sums over the rows."""
 
     score: Vector
@@ -119,14 +118,10 @@ class EstimatingEquations:
     family: str
     error_scale: float = 1.0
 
-    @property
-    def intercept_count(self) -> int:
-        return int(self.design.intercept)
-
     @cached_property
     def parameter_indices(self) -> Indices:
         """The index in θ of the coefficient of each feature, if the feature is active."""
-        indices: Indices = self.intercept_count + np.cumsum(self.design.active) - 1
+        indices: Indices = self.design.intercept_count + np.cumsum(self.design.active) - 1
         return indices
 
     @cached_property
@@ -144,10 +139,8 @@ class EstimatingEquations:
 
     def compute_linearization(self, theta: Vector) -> Linearization:
         """Return the score and its derivatives at `theta`, from one pass over the rows."""
-        parameter_count = len(theta)
-        sums = sum_arrays(self.map_rows(lambda rows: self._sum_chunk(theta, rows)))
-        score, jacobian, information = np.split(sums, [1, 1 + parameter_count], axis=1)
-        return Linearization(score[:, 0], jacobian, information)
+        chunk_sums = self.map_rows(lambda rows: self._sum_chunk(theta, rows))
+        return Linearization(*sum_tuples(chunk_sums))
 
     def compute_score_terms(self, theta: Vector, raw_rows: Rows) -> ScoreTerms:
         """Return the parts of the score of each of `raw_rows` at `theta`."""
@@ -174,8 +167,7 @@ class EstimatingEquations:
         scaled: Matrix = multipliers * (self.error_scale / (left_scales * right_scales))
         return scaled
 
-    def _sum_chunk(self, theta: Vector, raw_rows: Rows) -> Matrix:
-        """Return the column blocks [score, jacobian, information]."""
+    def _sum_chunk(self, theta: Vector, raw_rows: Rows) -> Linearization:
         terms = self.compute_score_terms(theta, raw_rows)
         error_terms, weights, d, a, indices, factors = terms
         score = terms.sum_scores(factors.r, factors.c, np.ones((len(weights), 1)))
@@ -189,7 +181,7 @@ class EstimatingEquations:
         entries = self.scale_multipliers(weighted_c @ error_terms.multipliers)
         left, right = self._entry_parameters
         derivative += build_symmetric(entries * self.error.covariances, left, right, len(theta))
-        return np.column_stack([score, -derivative, information])
+        return Linearization(score[:, 0], -derivative, information)
 
     @property
     def _entry_parameters(self) -> Indices:

@@ -26,7 +26,7 @@ from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.measurement.replicates import Measurements, Replicates, read_columns
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
-from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_arrays
+from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_tuples
 
 # The number of rows times the number of entries in one chunk: 8 MiB of float64.
 _MAX_CHUNK_ELEMENT_COUNT = 2**20
@@ -147,7 +147,7 @@ class ErrorSpecification:
             else:
                 centered = read_columns(rows, [feature])[:, 0] - get_centers(design)[feature]
                 sums_of_products[:, index] = self.error_fractions[feature] * centered**2
-                degrees_of_freedom[:, index] = 1 - int(design.intercept) / design.row_count
+                degrees_of_freedom[:, index] = 1 - design.intercept_leverage
         return RowErrorTerms(rows, measurements, multipliers, sums_of_products, degrees_of_freedom)
 
     def _split_rows(self, raw_rows: Rows) -> tuple[Rows, Measurements | None]:
@@ -224,7 +224,7 @@ def _estimate_from_reliabilities(
     specification: ErrorSpecification, design: Design
 ) -> ErrorEstimate:
     features, row_count = specification.varying_features, design.row_count
-    df = np.full(len(features), float(max(row_count - int(design.intercept), 1)))
+    df = np.full(len(features), float(max(design.total_df, 1)))
     sums_of_squares = row_count * (design.regressor_mean_squares * design.scales**2)[features]
     error_fractions = np.array(list(specification.error_fractions.values()))
     variances = error_fractions * sums_of_squares / df
@@ -235,21 +235,19 @@ def _estimate_from_reliabilities(
 def _estimate_from_rows(
     specification: ErrorSpecification, design: Design, dataset: Dataset
 ) -> ErrorEstimate:
-    def sum_chunk(rows: Rows) -> Matrix:
+    def sum_chunk(rows: Rows) -> tuple[Vector, ...]:
         terms = specification.compute_row_terms(design, rows)
         weights = design.normalize_weights(rows)
-        return np.array(
-            [
-                weights @ terms.multipliers,
-                weights @ terms.multipliers**2,
-                weights @ terms.sums_of_products,
-                weights @ terms.degrees_of_freedom,
-                weights**2 / specification.get_counts(weights) @ terms.degrees_of_freedom,
-            ]
+        return (
+            weights @ terms.multipliers,
+            weights @ terms.multipliers**2,
+            weights @ terms.sums_of_products,
+            weights @ terms.degrees_of_freedom,
+            weights**2 / specification.get_counts(weights) @ terms.degrees_of_freedom,
         )
 
     left, right = specification.entry_features
-    multiplier_sums, squared_multiplier_sums, sums_of_products, df, squared_weight_df = sum_arrays(
+    multiplier_sums, squared_multiplier_sums, sums_of_products, df, squared_weight_df = sum_tuples(
         dataset.map_rows(
             sum_chunk, specification.get_chunk_row_count(design, dataset.stored_column_count)
         )

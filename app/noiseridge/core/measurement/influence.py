@@ -12,7 +12,7 @@ from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.equations import EstimatingEquations, ScoreTerms
 from noiseridge.core.measurement.error import get_centers
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import sum_arrays
+from noiseridge.core.numerics.linalg import sum_tuples
 
 
 class RowInfluence(NamedTuple):
@@ -56,7 +56,7 @@ class InfluenceFunction:
     ) -> InfluenceFunction:
         """Return the influence function at `theta`, after at most one pass over the rows."""
         design, error = equations.design, equations.error
-        intercept_rows, coefficient_rows = np.split(inverse_jacobian, [equations.intercept_count])
+        intercept_rows, coefficient_rows = np.split(inverse_jacobian, [design.intercept_count])
         centers = (get_centers(design) / design.scales)[design.active]
         intercept_row = intercept_rows.sum(axis=0) - centers @ coefficient_rows
         output_gradient = np.asfortranarray(np.vstack([intercept_row, coefficient_rows]))
@@ -88,14 +88,12 @@ class InfluenceFunction:
         inverse = self.inverse_jacobian
         slopes = np.linalg.solve(inverse[np.ix_(indices, indices)], inverse[indices])
         fractions = np.vecdot(inverse[:, indices], slopes.T) / np.diag(inverse)
-        return np.pad(fractions[self.equations.intercept_count :], (1, 0))
+        return np.pad(fractions[self.equations.design.intercept_count :], (1, 0))
 
     def evaluate_rows(self, raw_rows: Rows) -> RowInfluence:
         """Return the effect of each of `raw_rows` on the outputs."""
-        error, terms = (
-            self.equations.error,
-            self.equations.compute_score_terms(self.theta, raw_rows),
-        )
+        error = self.equations.error
+        terms = self.equations.compute_score_terms(self.theta, raw_rows)
         error_terms, replicates = terms.error_terms, error.specification.replicates
         expected_products = error_terms.degrees_of_freedom * error.covariances
         changes = (error_terms.sums_of_products - expected_products) * error.inverse_df
@@ -115,27 +113,22 @@ class InfluenceFunction:
         return RowInfluence(terms, sensitivity, influence, replicate_influence)
 
 
-def _sum_derivatives(
-    equations: EstimatingEquations, theta: Vector
-) -> tuple[Vector, Matrix, Matrix]:
+def _sum_derivatives(equations: EstimatingEquations, theta: Vector) -> tuple[Matrix, ...]:
     """Return `multiplier_sums`, and two derivatives of the score with a row for each parameter.
 
     The first is with respect to q, weighted by each entry's multiplier. The second is with respect
     to the visit effects.
     """
-    design, specification = equations.design, equations.error.specification
-    entry_count, replicated = len(equations.error.covariances), specification.replicated_features
+    design, replicated = equations.design, equations.error.specification.replicated_features
 
-    def sum_chunk(raw_rows: Rows) -> Matrix:
+    def sum_chunk(raw_rows: Rows) -> tuple[Vector, Matrix, Matrix]:
         terms = equations.compute_score_terms(theta, raw_rows)
-        factors, multipliers = (
-            terms.factors,
-            equations.scale_multipliers(terms.error_terms.multipliers),
-        )
+        factors, measurements = terms.factors, terms.error_terms.measurements
+        multipliers = equations.scale_multipliers(terms.error_terms.multipliers)
+        multiplier_sums = terms.weights * factors.c @ multipliers
         dscore_dq = terms.sum_scores(factors.dr_dq, factors.dc_dq, multipliers)
-        sums = np.vstack([terms.weights * factors.c @ multipliers, dscore_dq])
-        if (measurements := terms.error_terms.measurements) is None:
-            return sums
+        if measurements is None:
+            return multiplier_sums, dscore_dq, np.zeros((len(theta), 0))
         # A visit effect lowers its feature x, which enters the score through t and through r d.
         dx_dvisit = -measurements.visit_weights / design.scales[replicated, None]
         indices = equations.parameter_indices[replicated]
@@ -145,7 +138,6 @@ def _sum_derivatives(
         dscore_dvisit[indices, np.arange(len(indices))] += np.tensordot(
             terms.weights * terms.factors.r, dx_dvisit, 1
         )
-        return np.hstack([sums, np.pad(dscore_dvisit.reshape(len(theta), -1), ((1, 0), (0, 0)))])
+        return multiplier_sums, dscore_dq, dscore_dvisit.reshape(len(theta), -1)
 
-    sums = sum_arrays(equations.map_rows(sum_chunk))
-    return sums[0, :entry_count], sums[1:, :entry_count], sums[1:, entry_count:]
+    return sum_tuples(equations.map_rows(sum_chunk))

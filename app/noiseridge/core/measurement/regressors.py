@@ -21,7 +21,7 @@ class RegressorRows(NamedTuple):
         """Return the active features of `x`, centered and scaled as `design` fits them."""
         x, center = design.center_features(x)
         x = x.divide_columns(design.scales).select_features(design.active)
-        return RegressorRows(x, (center / design.scales)[design.active], int(design.intercept))
+        return RegressorRows(x, (center / design.scales)[design.active], design.intercept_count)
 
     def multiply(self, parameters: Matrix) -> Matrix:
         """Return the product with `parameters`, of shape (parameter_count,) or (..., k)."""

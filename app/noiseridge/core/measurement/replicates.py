@@ -4,17 +4,16 @@ The value of feature j in row i at visit k is the true value, plus an effect of 
 same in every row, plus an error. Errors may be correlated within a visit, but not between visits.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.errors import NoReplicatesError
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
-from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT
+from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_tuples
 
 # An eigenvalue or a count below this fraction of the largest possible one is rounding error.
 _RELATIVE_TOLERANCE = 1e-10
@@ -29,6 +28,13 @@ class Measurements(NamedTuple):
     is_observed: Mask
     means: Matrix
     deviations: Matrix
+
+    @staticmethod
+    def from_readings(readings: Matrix) -> Measurements:
+        """Return the measurements of `readings`, which have NaN for a missing value."""
+        is_observed, means = ~np.isnan(readings), np.nanmean(readings, axis=2)
+        deviations = np.where(is_observed, readings - means[:, :, None], 0)
+        return Measurements(is_observed, means, deviations)
 
     @property
     def visit_weights(self) -> Matrix:
@@ -81,33 +87,32 @@ class Replicates:
         The differences between column means would be biased if the rows that lack a visit have
         other true values than the rest. With `has_counts`, a row is that many observations.
         """
-        feature_count, visit_count = len(columns), max(map(len, columns))
-        zero_effects = np.zeros((feature_count, visit_count))
 
-        def sum_chunk(rows: Rows) -> _VisitSums:
-            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-            measurements = _read_measurements(rows, columns, zero_effects)
+        def sum_chunk(rows: Rows) -> tuple[Matrix, ...]:
+            weights = rows.get_weights()
+            measurements = Measurements.from_readings(read_visits(rows, columns))
             return _sum_visits(measurements, weights, weights if has_counts else weights**2)
 
-        chunk_sums = dataset.map_rows(sum_chunk, CACHE_ELEMENT_COUNT // zero_effects.size + 1)
-        sums = reduce(_VisitSums.merge_with, chunk_sums)
-        inverse = np.linalg.pinv(sums.normal_matrices, _RELATIVE_TOLERANCE, hermitian=True)
-        total_df = np.trace(sums.normal_matrices, axis1=1, axis2=2)
-        residual_df = total_df - np.einsum("jkl,jkl->j", inverse, sums.squared_weight_matrices)
+        chunk_row_count = CACHE_ELEMENT_COUNT // (len(columns) * max(map(len, columns))) + 1
+        total_weight, visit_weights, deviations, normal_matrices, squared_weight_matrices = (
+            sum_tuples(dataset.map_rows(sum_chunk, chunk_row_count))
+        )
+        inverse = np.linalg.pinv(normal_matrices, _RELATIVE_TOLERANCE, hermitian=True)
+        total_df = np.trace(normal_matrices, axis1=1, axis2=2)
+        residual_df = total_df - np.einsum("jkl,jkl->j", inverse, squared_weight_matrices)
         if (is_saturated := residual_df <= _RELATIVE_TOLERANCE * total_df).any():
             raise NoReplicatesError(features[int(is_saturated.argmax())])
-        operators = inverse - sums.visit_weights[:, None, :] / sums.total_weight @ inverse
+        operators = inverse - visit_weights[:, None, :] / total_weight @ inverse
         return Replicates(
             columns,
-            visit_effects=np.matvec(operators, sums.deviations),
-            effect_operators=operators
-            * (1 if has_counts else sums.total_weight / dataset.row_count),
+            visit_effects=np.matvec(operators, deviations),
+            effect_operators=operators * (1 if has_counts else total_weight / dataset.row_count),
             df_fractions=residual_df / total_df,
         )
 
     def read_measurements(self, raw_rows: Rows) -> Measurements:
         """Return the replicates in `raw_rows`, minus the visit effects."""
-        return _read_measurements(raw_rows, self.columns, self.visit_effects)
+        return Measurements.from_readings(read_visits(raw_rows, self.columns) - self.visit_effects)
 
     def compute_effect_influence(self, measurements: Measurements) -> Matrix:
         """Return the effect of each row on the flattened `visit_effects`, for a weight of 1."""
@@ -115,25 +120,14 @@ class Replicates:
         return influence.reshape(len(influence), -1)
 
 
-class _VisitSums(NamedTuple):
-    """Weighted sums over the rows, by feature and visit.
+def _sum_visits(
+    measurements: Measurements, weights: Vector, squared_weights: Vector
+) -> tuple[Matrix, ...]:
+    """Return the total weight, and four weighted sums over the rows, by feature and visit.
 
-    `normal_matrices` sums the matrices that center a row's observed visits.
-    `squared_weight_matrices` is the same sum with squared weights.
+    They are of the visit weights, of the deviations, of the matrices that center a row's observed
+    visits, and of those matrices again with `squared_weights`.
     """
-
-    total_weight: float
-    visit_weights: Matrix
-    deviations: Matrix
-    normal_matrices: Matrix
-    squared_weight_matrices: Matrix
-
-    def merge_with(self, other: _VisitSums) -> _VisitSums:
-        pairs: Iterable[tuple[Any, Any]] = zip(self, other, strict=True)
-        return _VisitSums._make(left + right for left, right in pairs)
-
-
-def _sum_visits(measurements: Measurements, weights: Vector, squared_weights: Vector) -> _VisitSums:
     visit_weights = measurements.visit_weights
     is_replicated = measurements.is_observed & (visit_weights < 1)
 
@@ -143,12 +137,12 @@ def _sum_visits(measurements: Measurements, weights: Vector, squared_weights: Ve
         matrices: Matrix = diagonals - weighted @ visit_weights.transpose(1, 0, 2)
         return matrices
 
-    return _VisitSums(
-        total_weight=float(weights.sum()),
-        visit_weights=np.tensordot(weights, visit_weights, 1),
-        deviations=np.tensordot(weights, measurements.deviations, 1),
-        normal_matrices=sum_centering_matrices(weights),
-        squared_weight_matrices=sum_centering_matrices(squared_weights),
+    return (
+        np.asarray(weights.sum()),
+        np.tensordot(weights, visit_weights, 1),
+        np.tensordot(weights, measurements.deviations, 1),
+        sum_centering_matrices(weights),
+        sum_centering_matrices(squared_weights),
     )
 
 
@@ -164,12 +158,3 @@ def read_columns(rows: Rows, indices: Sequence[int]) -> Matrix:
     """Return the columns of `rows` at the distinct `indices`, without expanding the others."""
     mask = np.bincount(indices, minlength=rows.x.shape[1]) > 0
     return rows.x.select_features(mask).to_dense()[:, np.cumsum(mask)[list(indices)] - 1]
-
-
-def _read_measurements(
-    raw_rows: Rows, columns: Sequence[Sequence[int]], visit_effects: Matrix
-) -> Measurements:
-    """Return the `columns` of `raw_rows` minus `visit_effects`."""
-    values = read_visits(raw_rows, columns) - visit_effects
-    is_observed, means = ~np.isnan(values), np.nanmean(values, axis=2)
-    return Measurements(is_observed, means, np.where(is_observed, values - means[:, :, None], 0))

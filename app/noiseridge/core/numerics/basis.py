@@ -47,15 +47,9 @@ def compute_basis(a: Matrix, tolerance: Vector) -> Basis:
     Column j is dependent if its distance from the span of the others is below `tolerance[j]`.
     """
     row_count, column_count = a.shape
-    if not a.size:
-        return _make_empty_basis(row_count, column_count)
     raise_if_cancelled()
-    full_rank_basis = _try_full_column_rank(a, tolerance) if row_count >= column_count else None
+    full_rank_basis = _try_full_column_rank(a, tolerance) if row_count >= column_count > 0 else None
     return full_rank_basis or _compute_pivoted_basis(a, tolerance)
-
-
-def _make_empty_basis(row_count: int, column_count: int) -> Basis:
-    return Basis(np.zeros((row_count, 0)), np.zeros((0, 0)), np.zeros((column_count, 0)))
 
 
 def _try_full_column_rank(a: Matrix, tolerance: Vector) -> Basis | None:
@@ -81,7 +75,7 @@ def _compute_pivoted_basis(a: Matrix, tolerance: Vector) -> Basis:
     left, upper, pivots = lapack.factorize_pivoted_qr(a / tolerance)
     rank = int(np.count_nonzero(np.abs(np.diag(upper)) > 1))
     if rank == 0:
-        return _make_empty_basis(*a.shape)
+        return Basis(left[:, :0], np.zeros((0, 0)), np.zeros((a.shape[1], 0)))
     independent, dependent = upper[:rank, :rank], upper[:rank, rank:]
     coefficients = np.hstack([np.eye(rank), _solve_dependent_columns(independent, dependent)])
     right, second_upper, second_pivots = _factorize_graded_qr((coefficients * tolerance[pivots]).T)

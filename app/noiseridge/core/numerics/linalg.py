@@ -82,6 +82,11 @@ def sum_arrays(terms: Iterable[Matrix]) -> Matrix:
     return reduce(np.add, terms)
 
 
+def sum_tuples(terms: Iterable[tuple[Matrix, ...]]) -> tuple[Matrix, ...]:
+    """Return `sum_arrays` of each position in one or more tuples of arrays."""
+    return reduce(lambda sums, term: tuple(map(np.add, sums, term, strict=True)), terms)
+
+
 def compute_covariance_root(covariance: Matrix) -> Matrix:
     """Return G (rank, p) with G'G = `covariance` (p, p).
 

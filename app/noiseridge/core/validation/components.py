@@ -6,7 +6,6 @@ cross-validation requires the columns of U to be orthonormal over all rows.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from noiseridge.core.data.factor import undo_reflection
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_column_norms, sum_arrays
+from noiseridge.core.numerics.linalg import compute_column_norms, sum_tuples
 
 # The leave-one-out error grows as the squared condition number, so up to this, six digits remain.
 _MAX_CONDITION_NUMBER = 1e5
@@ -63,33 +62,29 @@ class Components:
         root_weights = np.sqrt(design.normalize_weights(rows))
         # With an intercept, the design omits the first row of the factor, which has the means.
         data_vectors = spectrum.left_vectors[: len(design.matrix) - path.ridge_row_count]
-        reflected = np.pad(data_vectors, ((int(design.intercept), 0), (0, 0)))
+        reflected = np.pad(data_vectors, ((design.intercept_count, 0), (0, 0)))
         coordinates = undo_reflection(reflected, root_weights).T / root_weights
         condition_numbers = np.ones(spectrum.rank)
         return Components(path, spectrum.projections, condition_numbers, None, coordinates)
 
-    @property
-    def chunk_row_count(self) -> int:
-        """The chunk size of every pass, so that a row has the same rounding error in each."""
-        return min(self.path.design.chunk_row_count, _MAX_CHUNK_ROW_COUNT)
-
     def map_rows[Result](
         self, dataset: Dataset, function: Callable[[Rows, Matrix], Result]
     ) -> Iterator[Result]:
-        """Yield `function(rows, coordinates)` for each chunk of the training rows."""
+        """Yield `function(rows, coordinates)` for each chunk of the training rows.
+
+        The coordinates have shape (rank, row_count).
+        """
         if (coordinates := self.row_coordinates) is not None:
             return (function(rows, coordinates) for rows in dataset.iter_chunks(dataset.row_count))
-        return dataset.map_rows(
-            lambda rows: function(rows, self._project_rows(rows)), self.chunk_row_count
-        )
+        design = self.path.design
+        project_rows = design.make_row_projector(self.path.spectrum.directions)
 
-    def _project_rows(self, rows: Rows) -> Matrix:
-        """Return the coordinates of `rows`, with shape (rank, row_count)."""
-        return self._apply_orthonormalizer(self._row_projector(rows).T, intercept_value=1)
+        def map_chunk(rows: Rows) -> Result:
+            u = self._apply_orthonormalizer(project_rows(rows).T, intercept_value=1)
+            return function(rows, u)
 
-    @cached_property
-    def _row_projector(self) -> Callable[[Rows], Matrix]:
-        return self.path.design.make_row_projector(self.path.spectrum.directions)
+        # Every pass has the same chunks, so that a row has the same rounding error in each.
+        return dataset.map_rows(map_chunk, min(design.chunk_row_count, _MAX_CHUNK_ROW_COUNT))
 
     def project_ridge_rows(self) -> Matrix:
         """Return the coordinates of the augmented rows that represent a fixed ridge penalty."""
@@ -105,8 +100,8 @@ class Components:
 
     def _insert_intercept(self, u: Matrix, intercept_value: float) -> Matrix:
         """Return `u` with a first row of `intercept_value`, if the design has an intercept."""
-        intercept_count = int(self.path.design.intercept)
-        return np.vstack([np.full((intercept_count, u.shape[1]), intercept_value), u])
+        intercept_rows = np.full((self.path.design.intercept_count, u.shape[1]), intercept_value)
+        return np.vstack([intercept_rows, u])
 
     def _make_orthonormal(self, dataset: Dataset) -> Components:
         """Return the components after Cholesky QR, or unchanged if that fails.
@@ -116,19 +111,16 @@ class Components:
         """
         design = self.path.design
 
-        def compute_cross_products(rows: Rows, coordinates: Matrix) -> Matrix:
+        def compute_cross_products(rows: Rows, coordinates: Matrix) -> tuple[Matrix, Matrix]:
             u = self._insert_intercept(coordinates, intercept_value=1)
             weighted_u = u * design.normalize_weights(rows)
-            products: Matrix = weighted_u @ np.hstack([u.T, design.center_targets(rows)])
-            return products
+            return weighted_u @ u.T, weighted_u @ design.center_targets(rows)
 
         ridge_u = self._insert_intercept(self.project_ridge_rows(), intercept_value=0)
-        products = sum_arrays(self.map_rows(dataset, compute_cross_products))
-        gram, target_products = np.split(products, [len(products)], axis=1)
+        gram, target_products = sum_tuples(self.map_rows(dataset, compute_cross_products))
         upper = lapack.factorize_cholesky(gram + ridge_u @ ridge_u.T)
         if upper is None or np.diag(upper).min() < _MIN_PIVOT:
             return self
-        intercept_count = int(design.intercept)
-        orthonormalizer = lapack.invert_upper(upper)[:, intercept_count:]
+        orthonormalizer = lapack.invert_upper(upper)[:, design.intercept_count :]
         projections = orthonormalizer.T @ target_products
         return replace(self, projections=projections, orthonormalizer=orthonormalizer)

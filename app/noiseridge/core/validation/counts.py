@@ -4,15 +4,12 @@ Each row is replaced by one part for each fold, as if its single observations ha
 folds at random. A fit to all parts equals the fit to the rows, at the same lambda.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from noiseridge.core.data.dataset import Block, BlockLoader, Dataset, Rows
+from noiseridge.core.data.dataset import Block, Dataset, Rows
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.validation.duplicates import map_training_rows
 from noiseridge.core.validation.folds import FoldAssignment
 
 
@@ -36,8 +33,7 @@ class CountSplit:
     def split_dataset(self, dataset: Dataset) -> Dataset:
         """Return a dataset of the parts, which splits each block of `dataset` on loading."""
 
-        def load_parts(load_block: BlockLoader) -> Block:
-            block = load_block()
+        def split_block(block: Block) -> Block:
             offset = block.training_offset
             start, stop = np.searchsorted(self.row_indices, [offset, offset + len(block.training)])
             indices = self.row_indices[start:stop]
@@ -46,17 +42,13 @@ class CountSplit:
             parts = Rows(x, self.y[start:stop], self.weights[start:stop], groups, indices)
             return replace(block, training=parts, training_offset=int(start))
 
-        def iter_loaders() -> Iterator[BlockLoader]:
-            return (partial(load_parts, loader) for loader in dataset.iter_loaders())
-
-        return replace(dataset, row_count=len(self.y), iter_loaders=iter_loaders)
+        return replace(dataset.transform_blocks(split_block), row_count=len(self.y))
 
 
 def load_targets(dataset: Dataset) -> tuple[Matrix, Vector]:
     """Return the targets and the weights of the training rows, which must have weights."""
     # A view would keep its block's features in memory.
-    blocks = map_training_rows(dataset, lambda rows: np.column_stack([rows.y, rows.weights]))
-    columns = np.concatenate(blocks)
+    columns = dataset.collect_rows(lambda rows: np.column_stack([rows.y, rows.get_weights()]))
     return columns[:, :-1], columns[:, -1]
 
 

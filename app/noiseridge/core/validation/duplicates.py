@@ -1,7 +1,5 @@
 """Comparison of rows: duplicates bias cross-validation, and distinct rows suggest a table."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from noiseridge.core.data.dataset import Dataset, Rows
@@ -53,7 +51,7 @@ def count_distinct(feature_hashes: Indices, y: Matrix | None = None) -> int:
 
 def hash_features(dataset: Dataset) -> Indices:
     """Return the hash of each training row's features."""
-    return np.concatenate(map_training_rows(dataset, lambda rows: hash_rows(rows.x)))
+    return dataset.collect_rows(lambda rows: hash_rows(rows.x))
 
 
 def find_indicator_features(dataset: Dataset) -> Mask:
@@ -63,13 +61,8 @@ def find_indicator_features(dataset: Dataset) -> Mask:
         x = rows.x.to_sparse()
         return np.unique(x.indices[(x.data != 0) & (x.data != 1)])
 
-    other_features = np.concatenate(map_training_rows(dataset, find_other_features))
+    other_features = dataset.collect_rows(find_other_features)
     return np.bincount(other_features, minlength=dataset.feature_count) == 0
-
-
-def map_training_rows[Result](dataset: Dataset, function: Callable[[Rows], Result]) -> list[Result]:
-    """Return `function` of each block's training rows."""
-    return list(dataset.map_blocks(lambda block: function(block.training)))
 
 
 def hash_rows(x: FeatureMatrix, seed: int = 0) -> Indices:

@@ -32,9 +32,6 @@ from noiseridge.core.validation.search import ALL_TARGETS
 
 # Below this value, 1 - h has too few correct digits if it is computed by subtraction.
 _MIN_ONE_MINUS_LEVERAGE = 1e-5
-# At strength 0 an interpolated row gives 0 / 0. This multiple of the smallest half-shrinkage
-# strength gives the limit instead.
-MIN_RELATIVE_STRENGTH = 1e-30
 # This bounds the rounding error of sqrt(1 - h) for well-conditioned data.
 _LEVERAGE_ROUNDING_ERROR = 3e-14
 # The error that eigenvectors add for each unit of their condition number, relative to that bound.
@@ -96,7 +93,8 @@ class LeaveOneOutScorer:
     _sampled_terms: list[_RowTerms] = field(default_factory=list)
 
     def __call__(self, strengths: Vector, targets: slice) -> ValidationScores:
-        design, complements = self.path.design, self._compute_complements(strengths)
+        design = self.path.design
+        complements = self.path.compute_leave_one_out_complement(strengths)
         # The sample's terms spare `predict_out_of_fold` another pass over the rows.
         is_sampling = targets == ALL_TARGETS and not self._sampled_terms
 
@@ -120,7 +118,7 @@ class LeaveOneOutScorer:
 
     def predict_out_of_fold(self, strengths: Vector, sampled: SampledDataset | None) -> OutOfFold:
         """Return the predictions at each target's strength, for all scored rows or a sample."""
-        complements = self._compute_complements(strengths)
+        complements = self.path.compute_leave_one_out_complement(strengths)
         removed_projections = complements * self._components.projections
 
         def predict_terms(terms: _RowTerms) -> OutOfFold:
@@ -177,26 +175,16 @@ class LeaveOneOutScorer:
     def _mark_scored_rows(self, rows: Rows) -> Mask:
         return np.ones(len(rows), bool) if self.is_scored is None else self.is_scored[rows.indices]
 
-    def _compute_complements(self, strengths: Vector) -> Matrix:
-        min_strength = MIN_RELATIVE_STRENGTH * self.path.half_shrinkage_strengths[0]
-        return self.path.compute_shrinkage_complement(np.maximum(strengths, min_strength))
-
     @cached_property
     def _components(self) -> Components:
         return Components.from_path(self.path, self.dataset)
-
-    @property
-    def _intercept_leverage(self) -> float:
-        """The intercept's contribution to each entry of the hat matrix, for unit weights."""
-        design = self.path.design
-        return 1 / design.row_count if design.intercept else 0.0
 
     def _compute_terms(self, rows: Rows, u: Matrix, targets: slice) -> _RowTerms:
         design, components = self.path.design, self._components
         weights = design.normalize_weights(rows)
         y = design.center_targets(rows)[:, targets].T
         residuals = y - components.projections[:, targets].T @ u
-        one_minus_leverage = 1 / weights - self._intercept_leverage - np.einsum("ij,ij->j", u, u)
+        one_minus_leverage = 1 / weights - design.intercept_leverage - np.einsum("ij,ij->j", u, u)
         row_fields = rows.y[:, targets].T, rows.get_indices(), self._mark_scored_rows(rows)
         return _RowTerms(u, residuals, one_minus_leverage, weights, *row_fields)
 
@@ -237,7 +225,7 @@ class LeaveOneOutScorer:
         This uses the off-diagonal entries in those rows of the hat matrix H. From H H = H, the sum
         of their squares is h (1 - h). From H r = 0, their product with the other residuals is -h r.
         """
-        components = self._components
+        design, components = self.path.design, self._components
 
         def sum_hat_products(others: _RowTerms, intercept_leverage: float) -> Matrix:
             """Return the contribution of `others` to h (1 - h), stacked on that to -h r."""
@@ -249,10 +237,10 @@ class LeaveOneOutScorer:
         def sum_chunk(rows: Rows, u: Matrix) -> Matrix:
             chunk_terms = self._compute_terms(rows, u, targets)
             low_leverage_terms = chunk_terms.select_rows(~chunk_terms.has_high_leverage())
-            return sum_hat_products(low_leverage_terms, self._intercept_leverage)
+            return sum_hat_products(low_leverage_terms, design.intercept_leverage)
 
         sums = sum_arrays(components.map_rows(self.dataset, sum_chunk))
-        sums += sum_hat_products(terms, self._intercept_leverage)
+        sums += sum_hat_products(terms, design.intercept_leverage)
         if self.path.ridge_row_count:
             u = components.project_ridge_rows()
             residuals = -components.projections[:, targets].T @ u

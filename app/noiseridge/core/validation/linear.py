@@ -23,7 +23,6 @@ from noiseridge.core.validation.refits import FoldRows, FoldScorer
 from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.core.validation.search import (
     ALL_TARGETS,
-    Scorer,
     SelectionRule,
     refine_strength,
     scan_strengths,
@@ -76,9 +75,9 @@ class LinearTuner:
         """Return each target's selection among `strengths`, or on the whole path if it is None."""
         if strengths is None:
             return self._search_path(rule)
-        scores = self._scorer(strengths, ALL_TARGETS)
+        scores = self._score_strengths(strengths, ALL_TARGETS)
         if self._should_use_minimum_norm(strengths):
-            unpenalized = self._make_ridge_tuner()._scorer(np.zeros(1), ALL_TARGETS)
+            unpenalized = self._make_ridge_tuner()._score_strengths(np.zeros(1), ALL_TARGETS)
             scores.errors[strengths == 0] = unpenalized.errors
             scores.standard_errors[strengths == 0] = unpenalized.standard_errors
         return _select_on_grid(strengths, scores, rule)
@@ -168,10 +167,6 @@ class LinearTuner:
         design = Design.from_summary(self.design.summary, self.design.scaling, intercept=True)
         return self._build_path(design)
 
-    @property
-    def _scorer(self) -> Scorer:
-        return self._cross_validation_scorer or self._score_by_gcv
-
     @cached_property
     def _cross_validation_scorer(self) -> FoldScorer | LeaveOneOutScorer | None:
         # A cached scorer that referred to `self` would keep the rows alive in a reference cycle.
@@ -189,7 +184,9 @@ class LinearTuner:
             self._scored_path, self.dataset, self.needs_recentering, refitter, self.is_scored
         )
 
-    def _score_by_gcv(self, strengths: Vector, targets: slice) -> ValidationScores:
+    def _score_strengths(self, strengths: Vector, targets: slice) -> ValidationScores:
+        if scorer := self._cross_validation_scorer:
+            return scorer(strengths, targets)
         errors = self.compute_gcv(strengths)[:, targets]
         return ValidationScores(errors, np.full(errors.shape, np.nan))
 
@@ -210,7 +207,7 @@ class LinearTuner:
     def _search_path(self, rule: SelectionRule) -> TuningResult:
         """Return the selection on the default grid. A minimum may lie between grid points."""
         strengths, scores = scan_strengths(
-            self.path.half_shrinkage_strengths, self._scorer, self.compute_gcv
+            self.path.half_shrinkage_strengths, self._score_strengths, self.compute_gcv
         )
         if rule != "best":
             return _select_on_grid(strengths, scores, rule)
@@ -220,7 +217,7 @@ class LinearTuner:
 
         def refine_target(index: int) -> tuple[float, float]:
             def compute_errors(finer_strengths: Vector) -> Vector:
-                return self._scorer(finer_strengths, slice(index, index + 1)).errors[:, 0]
+                return self._score_strengths(finer_strengths, slice(index, index + 1)).errors[:, 0]
 
             return refine_strength(strengths, scores.errors[:, index], compute_errors, digit_count)
 

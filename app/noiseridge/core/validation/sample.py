@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
-from noiseridge.core.data.dataset import Block, BlockLoader, Dataset, Rows
+from noiseridge.core.data.dataset import Block, Dataset, Rows
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 
 SAMPLE_ROW_COUNT = 10_000
@@ -25,12 +24,8 @@ class SampledDataset(Dataset):
             return dataset
         # The loaders refer to this copy, since a reference to their own dataset would be a cycle.
         recorder = SampledDataset(**vars(dataset))
-        return replace(
-            recorder,
-            iter_loaders=lambda: (
-                partial(recorder._load_block, loader) for loader in dataset.iter_loaders()
-            ),
-        )
+        recording = dataset.transform_blocks(recorder._record_block)
+        return replace(recorder, iter_loaders=recording.iter_loaders)
 
     def is_sampled(self, indices: Indices) -> Mask:
         """Return whether each of the training rows at `indices` is in the sample."""
@@ -49,8 +44,7 @@ class SampledDataset(Dataset):
         extremes = np.vstack([ranges for _, ranges in self._blocks.values()])
         return np.array([extremes.min(axis=0), extremes.max(axis=0)])
 
-    def _load_block(self, load_block: BlockLoader) -> Block:
-        block = load_block()
+    def _record_block(self, block: Block) -> Block:
         rows, offset = block.training, block.training_offset
         indices = np.arange(offset, offset + len(rows))
         rows = replace(rows, indices=indices)

@@ -4,7 +4,6 @@ import numpy as np
 
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.validation.leave_one_out import MIN_RELATIVE_STRENGTH
 
 
 def compute_sample_optimism(path: RegularizationPath, strengths: Vector, samples: Matrix) -> Vector:
@@ -17,8 +16,7 @@ def compute_sample_optimism(path: RegularizationPath, strengths: Vector, samples
     design, spectrum = path.design, path.spectrum
     weight = design.row_count / len(samples)
     u = spectrum.factored_directions.project_rows((samples / design.scales)[:, design.active])
-    strengths = np.maximum(strengths, MIN_RELATIVE_STRENGTH * path.half_shrinkage_strengths[0])
-    complements = path.compute_shrinkage_complement(strengths)
+    complements = path.compute_leave_one_out_complement(strengths)
     one_minus_leverage = 1 - weight * np.vecdot(u, u)[:, None]
     is_interpolated = one_minus_leverage < np.sqrt(np.finfo(float).eps)
     residuals = np.where(is_interpolated, 0, u @ spectrum.projections)
