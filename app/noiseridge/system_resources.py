@@ -8,6 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 lazy import resource  # Windows has no such module.
 
+# A signal that another thread receives does not interrupt a wait, so waits time out after this.
+SIGNAL_POLL_SECONDS = 0.1
+
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 

@@ -180,9 +180,9 @@ def _cancel_job(budget: Budget, future: Future[Any], _disconnect_task: object) -
 def _run_with_budget[T](budget: Budget, job: Callable[[], T]) -> T:
     """Return the result of `job`, and translate exhaustion of memory or disk into a Refusal."""
     budget.start_time = time.monotonic()  # Time spent in the queue does not count.
-    token = active_budget.set(budget)
     try:
-        return job()
+        with active_budget.set(budget):
+            return job()
     except MemoryError:
         message = "The request needs more memory than the limit. Send fewer rows or features."
         raise LimitExceededError("too_much_memory", message) from None
@@ -190,5 +190,3 @@ def _run_with_budget[T](budget: Budget, job: Callable[[], T]) -> T:
         if error.errno in _DISK_ERRNOS:
             raise make_disk_error() from None
         raise
-    finally:
-        active_budget.reset(token)

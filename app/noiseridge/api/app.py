@@ -11,12 +11,13 @@ import numpy as np
 from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from noiseridge.api.admission import AdmissionController
 from noiseridge.api.allocators import release_freed_memory
 from noiseridge.api.expect_continue import ExpectContinueMiddleware
-from noiseridge.api.metrics import METRICS_MEDIA_TYPE, Metrics
+from noiseridge.api.metrics import Metrics
 from noiseridge.api.models import add_model_routes
 from noiseridge.api.openapi import ROUTES, TAGS, add_schemas
 from noiseridge.api.problems import handle_http_exception, handle_refusal
@@ -69,7 +70,7 @@ def create_app(
     @app.get("/metrics", operation_id="metrics", tags=["service"], response_class=PlainTextResponse)
     async def get_metrics() -> Response:
         """Returns request counts and durations over all workers, in the Prometheus text format."""
-        return Response(metrics.render_text(route_labels), media_type=METRICS_MEDIA_TYPE)
+        return Response(metrics.render_text(route_labels), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     add_static_routes(app)
     app.add_exception_handler(Refusal, handle_refusal)

@@ -11,12 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
-
-METRICS_MEDIA_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 
 _MAX_ROUTE_COUNT = 128
 _STATUSES = range(200, 600)

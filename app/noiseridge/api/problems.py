@@ -1,6 +1,6 @@
 """Convert errors to RFC 9457 problem documents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -13,11 +13,9 @@ from noiseridge.refusals import (
     InvalidInputError,
     LimitExceededError,
     Refusal,
-    SuggestedOptions,
 )
 
 PROBLEM_MEDIA_TYPE = "application/problem+json"
-_RETRY_AFTER_SECONDS = 2
 
 # These limits keep a problem document under 4 kB, but for `suggested_options`, which must be whole.
 _MAX_DETAIL_BYTES = 1600
@@ -38,12 +36,13 @@ class NotFoundError(Refusal):
     """The path names a resource that does not exist."""
 
 
-_STATUS_BY_ERROR_TYPE: dict[type[Refusal], int] = {
-    InvalidInputError: 422,
-    LimitExceededError: 413,
-    NotFoundError: 404,
-    RequestTimeoutError: 408,
-    ServiceUnavailableError: 503,
+# The status and the headers of the response to each type of error.
+_HEAD_BY_ERROR_TYPE: dict[type[Refusal], tuple[int, dict[str, str]]] = {
+    InvalidInputError: (422, {}),
+    LimitExceededError: (413, {}),
+    NotFoundError: (404, {}),
+    RequestTimeoutError: (408, {"Connection": "close"}),
+    ServiceUnavailableError: (503, {"Retry-After": "2"}),
 }
 
 
@@ -83,61 +82,40 @@ class Problem(ResponseModel):
 
 
 def build_problem_response(
-    status: int,
-    code: str,
-    detail: str,
-    faults: Sequence[Fault] = (),
-    options: Sequence[str] = (),
-    columns: Sequence[str] = (),
-    suggested_options: SuggestedOptions | None = None,
+    refusal: Refusal, status: int, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """Return a response that holds a `Problem`, with `detail` and `columns` truncated."""
+    """Return a response that holds the `Problem` of `refusal`, with its texts truncated."""
     problem = Problem(
         title=HTTPStatus(status).phrase,
         status=status,
-        code=code,
-        detail=_truncate_middle(detail, _MAX_DETAIL_BYTES),
-        errors=list(faults),
-        options=list(options),
-        columns=[_truncate_middle(name, _MAX_NAME_BYTES) for name in columns[:_MAX_COLUMN_COUNT]],
-        suggested_options=suggested_options,
+        code=refusal.code,
+        detail=_truncate_middle(refusal.message, _MAX_DETAIL_BYTES),
+        errors=_list_faults(refusal),
+        options=refusal.options,
+        columns=[
+            _truncate_middle(name, _MAX_NAME_BYTES) for name in refusal.columns[:_MAX_COLUMN_COUNT]
+        ],
+        suggested_options=refusal.suggested_options,
     )
-    return Response(problem.model_dump_json(), status, media_type=PROBLEM_MEDIA_TYPE)
+    return Response(problem.model_dump_json(), status, headers, PROBLEM_MEDIA_TYPE)
 
 
 async def handle_refusal(request: Request, error: Exception) -> Response:
     """Return the problem document for a `Refusal`, and record its code for the log."""
     assert isinstance(error, Refusal)
-    status = next(
-        status
-        for error_type, status in _STATUS_BY_ERROR_TYPE.items()
-        if isinstance(error, error_type)
+    status, headers = next(
+        head for error_type, head in _HEAD_BY_ERROR_TYPE.items() if isinstance(error, error_type)
     )
     request.state.error_code = error.code
-    response = build_problem_response(
-        status,
-        error.code,
-        error.message,
-        _list_faults(error),
-        error.options,
-        error.columns,
-        error.suggested_options,
-    )
-    if isinstance(error, ServiceUnavailableError):
-        response.headers["Retry-After"] = str(_RETRY_AFTER_SECONDS)
-    if isinstance(error, RequestTimeoutError):
-        response.headers["Connection"] = "close"
-    return response
+    return build_problem_response(error, status, headers)
 
 
 async def handle_http_exception(request: Request, error: Exception) -> Response:
     """Return the problem document for a routing error, such as 404 or 405."""
     assert isinstance(error, HTTPException)
     status = HTTPStatus(error.status_code)
-    detail = f"{status.phrase}. /docs lists the routes."
-    response = build_problem_response(status, status.name.lower(), detail)
-    response.headers.update(error.headers or {})
-    return response
+    refusal = Refusal(status.name.lower(), f"{status.phrase}. /docs lists the routes.")
+    return build_problem_response(refusal, status, error.headers)
 
 
 def _list_faults(refusal: Refusal) -> list[Fault]:

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from noiseridge.api.metrics import Metrics
 from noiseridge.api.problems import build_problem_response
 from noiseridge.core.costs import ComputationCancelledError
+from noiseridge.refusals import Refusal
 
 logger = logging.getLogger("noiseridge")
 
@@ -74,8 +75,8 @@ class RequestLoggingMiddleware:
             frames = "".join(traceback.format_tb(error.__traceback__))
             logger.error("%s\n%s", type(error).__name__, frames)
             if not status:
-                detail = "An internal error occurred. Please report it."
-                response = build_problem_response(500, "internal_error", detail)
+                refusal = Refusal("internal_error", "An internal error occurred. Please report it.")
+                response = build_problem_response(refusal, 500)
                 await response(scope, receive, send_with_headers)
         self._record_request(scope, status, timing.elapsed_seconds)
 

@@ -4,15 +4,14 @@ import re
 import select
 import sys
 from collections import Counter
-from io import FileIO
+from io import DEFAULT_BUFFER_SIZE, FileIO
 from pathlib import Path
 
 from noiseridge.commands.process import STANDARD_STREAM
 from noiseridge.refusals import InvalidInputError
+from noiseridge.system_resources import SIGNAL_POLL_SECONDS
 from noiseridge.temporary_files import TemporaryFile
 
-_POLL_SECONDS = 0.1
-_CHUNK_BYTES = 2**20
 # These may be redirected from a regular file, but on macOS each reopening shares one offset.
 _STANDARD_INPUT_PATHS = (STANDARD_STREAM, Path("/dev/stdin"), Path("/dev/fd/0"))
 # The name that each piped input was given, by its copy, which is kept until the process exits.
@@ -69,6 +68,6 @@ def _read_interruptibly(stream: FileIO) -> bytes:
     A signal that arrives just before a blocking read, or on another thread, does not interrupt it.
     So this waits in short intervals, except on Windows, where `select` takes only sockets.
     """
-    while sys.platform != "win32" and not select.select([stream], [], [], _POLL_SECONDS)[0]:
+    while sys.platform != "win32" and not select.select([stream], [], [], SIGNAL_POLL_SECONDS)[0]:
         pass
-    return stream.read(_CHUNK_BYTES)
+    return stream.read(DEFAULT_BUFFER_SIZE)

@@ -111,9 +111,7 @@ def read_source(
         reduction=_compute_reduction(scan, columns, mapper) if needs_reduction else None,
         notes=[
             *notes.make_parsing_notes(roles, read_options, statistics),
-            *notes.make_encoding_notes(columns),
-            *notes.make_row_number_notes(roles, statistics),
-            *notes.make_leading_zero_notes(roles, scan.first_reader.table),
+            *notes.iter_type_notes(roles, scan.first_reader.table, statistics, columns),
         ],
     )
 

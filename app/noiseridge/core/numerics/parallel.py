@@ -11,9 +11,7 @@ from itertools import chain, islice
 
 from noiseridge.core.costs import active_budget, raise_if_cancelled, task_cancellation
 from noiseridge.core.numerics.blas_threads import limit_libraries
-from noiseridge.system_resources import THREAD_COUNT
-
-_SIGNAL_POLL_SECONDS = 0.1
+from noiseridge.system_resources import SIGNAL_POLL_SECONDS, THREAD_COUNT
 
 
 def map_in_parallel[Item, Result](
@@ -56,7 +54,7 @@ def _pop_result[Result](pending: deque[Future[Result]]) -> Result:
     """Return the first future's result. It stays in `pending` if the wait is interrupted."""
     # A signal that another thread receives does not wake this one, which must run its handler.
     while not pending[0].done():
-        wait([pending[0]], _SIGNAL_POLL_SECONDS)
+        wait([pending[0]], SIGNAL_POLL_SECONDS)
     return pending.popleft().result()
 
 

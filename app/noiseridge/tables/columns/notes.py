@@ -1,9 +1,8 @@
 """The notes that tell the user how a table was interpreted."""
 
 import re
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 from noiseridge.refusals import Note, format_names, quote_text
 from noiseridge.source import Columns
@@ -54,49 +53,41 @@ def make_parsing_notes(
     return notes
 
 
-def make_encoding_notes(columns: Columns) -> list[Note]:
-    """Return a note that names the categorical columns, if there are any."""
-    if not (names := list(columns.categories)):
-        return []
-    subject = _format_subject(names, "was", "were", MAX_LISTED_COLUMN_COUNT)
-    message = f"{subject} encoded as indicators, one for each level"
-    if columns.encoding == "reference":
-        references = [levels[0] for levels in columns.categories.values() if levels]
-        message += f" except the reference: {format_names(references, MAX_LISTED_COLUMN_COUNT)}"
-    return [Note("category_encoded", f"{message}.", columns=names)]
+def iter_type_notes(
+    roles: ColumnRoles, table: Table, statistics: ColumnStatistics, columns: Columns
+) -> Iterator[Note]:
+    """Yield notes on the categorical columns, and on numbers that may not be measurements."""
+    if names := list(columns.categories):
+        subject = _format_subject(names, "was", "were", MAX_LISTED_COLUMN_COUNT)
+        message = f"{subject} encoded as indicators, one for each level"
+        if columns.encoding == "reference":
+            references = [levels[0] for levels in columns.categories.values() if levels]
+            message += f" except the reference: {format_names(references, MAX_LISTED_COLUMN_COUNT)}"
+        yield Note("category_encoded", f"{message}.", columns=names)
 
-
-def make_row_number_notes(roles: ColumnRoles, statistics: ColumnStatistics) -> list[Note]:
-    """Return a note on the features whose first values increase in steps of 1, if there are any."""
     values = statistics.head_values
-    if len(values) < _MIN_ROW_NUMBER_COUNT:
-        return []
     is_consecutive = (values[1:] - 1 == values[:-1]).all(axis=0)
-    columns = [roles.numeric[index] for index in np.flatnonzero(is_consecutive)]
-    if not (names := roles.get_names([column for column in columns if column in roles.features])):
-        return []
-    message = (
-        f"{_format_subject(names, 'looks', 'look')} like a row number. "
-        "Add a column that is not a measurement to `exclude`."
-    )
-    return [Note("row_number", message, options=("exclude",), columns=names)]
+    consecutive = compress(roles.get_names(roles.numeric), is_consecutive)
+    names = [name for name in consecutive if name in roles.feature_names]
+    if names and len(values) >= _MIN_ROW_NUMBER_COUNT:
+        message = (
+            f"{_format_subject(names, 'looks', 'look')} like a row number. "
+            "Add a column that is not a measurement to `exclude`."
+        )
+        yield Note("row_number", message, options=("exclude",), columns=names)
 
-
-def make_leading_zero_notes(roles: ColumnRoles, table: Table) -> list[Note]:
-    """Return a note on the numeric columns with cells such as "007", if there are any."""
     names = [
         roles.names[column]
         for column in roles.numeric
         if isinstance(sample := table.samples[column], tuple)
         and _LEADING_ZERO_LINE.search("\n".join(sample))
     ]
-    if not names:
-        return []
-    message = (
-        f"{_format_subject(names, 'has', 'have')} leading zeros. "
-        "Add a column of codes to `categorical` or `exclude`."
-    )
-    return [Note("leading_zeros", message, options=("categorical", "exclude"), columns=names)]
+    if names:
+        message = (
+            f"{_format_subject(names, 'has', 'have')} leading zeros. "
+            "Add a column of codes to `categorical` or `exclude`."
+        )
+        yield Note("leading_zeros", message, options=("categorical", "exclude"), columns=names)
 
 
 def format_counts(occurrences: Mapping[str, Occurrence], max_count: int = 20) -> str:
