@@ -206,7 +206,7 @@ def test_folds_are_rejected_before_any_reduction(monkeypatch):
 
 def test_imputation_is_rejected_before_the_imputer_is_fitted(monkeypatch):
     table = "a,b,y\n,1,2\n" + "1,2,3\n2,5,1\n" * 20_000
-    monkeypatch.setattr("noiseridge.tables.source.add_imputer", None)
+    monkeypatch.setattr("noiseridge.tables.imputation.fit_imputer", None)
     response = get_client(max_memory_mb=3).send_file("train", table, target="y", missing="fill")
     assert assert_problem(response, 413)["options"] == ["missing"]
 
