@@ -19,6 +19,7 @@ from noiseridge.core.data.factor import center_by_reflection, compute_factor, tr
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import CscMatrix, CsrMatrix, Indices, Matrix, Vector
+from noiseridge.core.numerics.linalg import compute_gram
 
 # An indicator is treated as dependent if the others explain all but this fraction of its weight.
 # A pivot that is accepted therefore loses at most four digits.
@@ -144,7 +145,9 @@ def _factorize_indicators(
     counts = (indicators.T @ sparse.diags_array(weights) @ indicators).toarray()
     norms = np.sqrt(np.diag(counts))
     norms[norms == 0] = 1
-    scatter = (counts - means.T @ (means * strata.weights[:, None])) / norms / norms[:, None]
+    scatter = (
+        (counts - compute_gram(means * np.sqrt(strata.weights)[:, None])) / norms / norms[:, None]
+    )
     upper, order = lapack.factorize_pivoted_cholesky(scatter, _MIN_PIVOT)
     # LAPACK accepts the first pivot whatever its size.
     rank = int((np.diag(upper) ** 2 > _MIN_PIVOT).sum())
@@ -152,15 +155,15 @@ def _factorize_indicators(
 
     # A dependent indicator is an integer combination of the basis, plus a constant in each stratum.
     # Rounding to those integers makes the dependence exact, and the rows then confirm it.
-    combinations = np.empty((rank, len(order)))
-    combinations[:, order] = np.round(lapack.solve_upper(upper, upper)) if rank else 0
-    differences = indicators - indicators[:, basis] @ sparse.csr_array(combinations)
+    combinations = np.round(lapack.solve_upper(upper, upper[:, rank:]))
+    differences = indicators[:, order[rank:]] - indicators[:, basis] @ sparse.csr_array(
+        combinations
+    )
     if (differences != differences[strata.find_representatives()[strata.indices]]).nnz:
         return None
     upper = upper[:, :rank]
-    return _IndicatorFactor(
-        indicators[:, basis], means[:, basis], upper, means, upper @ combinations
-    )
+    factor = np.hstack([upper, upper @ combinations])[:, np.argsort(order)]
+    return _IndicatorFactor(indicators[:, basis], means[:, basis], upper, means, factor)
 
 
 def _project_out(
