@@ -35,7 +35,7 @@ def compute_rmse(actual, expected):
 
 @pytest.mark.parametrize("form", ["dense", "factors"])
 def test_completed_rows_follow_the_conditional_normal_formula(form, monkeypatch):
-    monkeypatch.setattr("noiseridge.core.imputation.covariance._BATCH_ELEMENT_COUNT", 50)
+    monkeypatch.setattr("noiseridge.core.imputation.covariance.BLOCK_ELEMENT_COUNT", 50)
     rng = np.random.default_rng(0)
     loadings, variances = rng.normal(size=(9, 3)), rng.uniform(0.1, 1, 9)
     matrix = loadings @ loadings.T + np.diag(variances)

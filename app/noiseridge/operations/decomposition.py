@@ -7,7 +7,7 @@ from pydantic import model_validator
 from noiseridge.core.data.design import Design
 from noiseridge.core.linear.decomposition import compute_hat_matrix, decompose_fit
 from noiseridge.core.linear.spectrum import compute_spectrum
-from noiseridge.core.linear.svd import collect_row_weights, compute_left_vectors
+from noiseridge.core.linear.svd import compute_left_vectors
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.limits import check_response_limit
 from noiseridge.operations.operation import define_operation
@@ -107,7 +107,7 @@ def run_decomposition(source: Source, options: DecompositionOptions) -> Decompos
         if options.include_contributions:
             contributions = u * (shrinkage * projections)
         if options.include_hat_matrix:
-            row_weights = collect_row_weights(design, dataset)
+            row_weights = dataset.collect_rows(design.normalize_weights)
             hat_matrix = compute_hat_matrix(design, u, shrinkage, row_weights)
     singular_values = result.singular_values
     return DecompositionAnswer(

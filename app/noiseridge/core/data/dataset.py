@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 
-_TYPICAL_BLOCK_ELEMENT_COUNT = 2**20  # 8 MiB of float64.
 _CODED_BLOCK_ELEMENT_COUNT = 2**21  # 16 MiB of float64.
 _LARGE_BLOCK_ELEMENT_COUNT = 2**23  # 64 MiB of float64.
 
@@ -122,7 +122,7 @@ def compute_split_masks(
 
 def compute_block_row_count(column_count: int) -> int:
     """Return the maximum number of rows in a block that has `column_count` columns."""
-    typical_count = _TYPICAL_BLOCK_ELEMENT_COUNT // (column_count + 2)
+    typical_count = BLOCK_ELEMENT_COUNT // (column_count + 2)
     # A block should cost more to reduce than its summary costs to merge, memory permitting.
     amortizing_count = min(16 * column_count, _LARGE_BLOCK_ELEMENT_COUNT // column_count)
     # A block must be tall for its summary to be smaller than the block itself.

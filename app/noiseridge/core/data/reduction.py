@@ -21,12 +21,11 @@ from noiseridge.core.data.summary import (
 from noiseridge.core.errors import ColumnOutOfRangeError
 from noiseridge.core.numerics.arrays import Indices, Mask, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms
+from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING
 
 # Fourth powers of the data must stay within the range of float64.
 MAX_MAGNITUDE = 1e60
 _MIN_MAGNITUDE = 1 / MAX_MAGNITUDE
-# A sum of indicators that varies less than this, relative to its terms, is constant.
-_CONSTANT_INDICATOR_TOLERANCE = 1e-13
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ def insert_reference_level(summary: Summary, indicator_slice: slice) -> Summary:
     shift = 1 - summary.shift[indicator_slice].sum()
     indicators = summary.factor[:, 1:][:, indicator_slice]
     column = -indicators.sum(axis=1)
-    if np.linalg.norm(column[1:]) <= _CONSTANT_INDICATOR_TOLERANCE * np.linalg.norm(indicators):
+    if np.linalg.norm(column[1:]) <= ARITHMETIC_ROUNDING * np.linalg.norm(indicators):
         # The variation is rounding error: either all rows or no rows have the reference level.
         shift = np.round(shift + column[0] / summary.factor[0, 0])
         column = 0 * column

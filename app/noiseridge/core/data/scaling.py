@@ -6,17 +6,15 @@ from typing import Literal
 import numpy as np
 
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
+from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING, TIE_TOLERANCE
 
 # This is not a `type` statement, because pydantic would publish that as a named schema.
 Scaling = Literal["none", "center", "standardize", "standardize_continuous", "unit_norm"]
 # A fold follows the `ScaledFeatures` of all rows, since a count can be only 0 or 1 within a fold.
 type ScalingRule = Scaling | ScaledFeatures
 
-# The relative rounding error of a column, from storage (15 digits in a CSV) and from arithmetic.
+# The relative rounding error of a column that was stored with 15 digits, as in a CSV.
 _STORAGE_ROUNDING = 1e-14
-_ARITHMETIC_ROUNDING = 1e-13
-# The relative rounding error of a mean that is summed sequentially over many rows.
-_SUMMATION_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ class ScaledFeatures:
 def find_indicators(means: Vector, standard_deviations: Vector) -> Mask:
     """Return the mask of the features whose values are all 0 or 1, for which E[x²] = E[x]."""
     mean_squares = standard_deviations**2 + means**2
-    return np.abs(mean_squares - means) <= _SUMMATION_ROUNDING * means
+    return np.abs(mean_squares - means) <= TIE_TOLERANCE * means
 
 
 def scale_features(
@@ -110,7 +108,7 @@ def scale_features(
     centers = np.where(is_centered, means, 0)
     # Without centering or an intercept, a nonzero constant feature can have a coefficient too.
     active = np.where(is_centered | intercept, is_varying, storage_errors > 0)
-    rounding_errors = storage_errors + _ARITHMETIC_ROUNDING * standard_deviations
+    rounding_errors = storage_errors + ARITHMETIC_ROUNDING * standard_deviations
     tolerance = np.sqrt(row_count) * rounding_errors / scales
     return ScaledFeatures(
         row_count=row_count,

@@ -17,18 +17,15 @@ from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import (
     compute_column_norms,
 )
+from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING, CANCELLATION_TOLERANCE
 
 # This maps a gradient to a Newton step. The intercept's entry is first in both.
 type InverseHessian = Callable[[Vector], Vector]
 
 # Up to this many elements in a row, a Gram matrix is faster than conjugate gradients.
 _MAX_FACTORIZED_ROW_LENGTH = 256
-# The Hessian is singular if a pivot is at most this fraction of its column's norm.
-MIN_RELATIVE_PIVOT = 1e-13
 # A squared Cholesky pivot below this fraction of its diagonal entry has lost half of its digits.
 _MIN_CHOLESKY_PIVOT = 1e-8
-# A centered sum of squares below this fraction of the uncentered one is rounding error.
-MIN_CENTERED_FRACTION = 1e-12
 
 
 def solve_iteratively(
@@ -138,7 +135,7 @@ class ApproximateHessian:
         if feature_count:
             factorized = lapack.factorize_leading_columns(stacked, feature_count)
             upper = np.triu(factorized[:feature_count])
-        if not (np.abs(np.diag(upper)) > MIN_RELATIVE_PIVOT * column_norms).all():
+        if not (np.abs(np.diag(upper)) > ARITHMETIC_ROUNDING * column_norms).all():
             return None
         return self._extend_to_intercept(means, partial(lapack.solve_cholesky, upper))
 
@@ -149,7 +146,7 @@ class ApproximateHessian:
         x, weights, means = self.x, self.weights, self._compute_means()
         uncentered = weights @ x.map_elements(np.square)
         centered = uncentered - weights.sum() * means**2
-        sums_of_squares = np.maximum(centered, MIN_CENTERED_FRACTION * uncentered)
+        sums_of_squares = np.maximum(centered, CANCELLATION_TOLERANCE * uncentered)
         scales = np.sqrt(sums_of_squares + penalty.diagonal)
         if not scales.all():
             return None

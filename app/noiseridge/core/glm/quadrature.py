@@ -20,10 +20,10 @@ from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.glm.predictor import ExpectedLoss, NoisyPredictor
 from noiseridge.core.glm.tolerances import SolverTolerance
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT
 from noiseridge.core.numerics.parallel import split_range
 
 _MAX_NODE_COUNT = 4096
-_BATCH_ELEMENT_COUNT = 2**16
 _MAX_CONDITIONING_DEPTH = 12
 _MAX_LARGE_TERM_COUNT = 8
 # Each case that conditioning creates costs about as much as this many nodes.
@@ -61,7 +61,7 @@ def compute_expected_logistic_loss(
 
     is_conditioned = _select_rows_to_condition(predictor, node_counts, depth)
     conditioned_rows = np.flatnonzero(is_conditioned)
-    chunk_row_count = _BATCH_ELEMENT_COUNT // (4 * len(keep_rates) + 1)
+    chunk_row_count = CACHE_ELEMENT_COUNT // (4 * len(keep_rates) + 1)
     for chunk in split_range(len(conditioned_rows), chunk_row_count):
         rows = conditioned_rows[chunk]
         result[rows] = _integrate_by_conditioning(predictor[rows], y[rows], tolerance, depth + 1)
@@ -196,7 +196,7 @@ def _integrate_on_nodes(
     real_dtype = np.finfo(complex_dtype).dtype
     term_count, row_count = predictor.kept.shape
     spacing = 2 * np.pi / period
-    batch_size = min(max(_BATCH_ELEMENT_COUNT // ((term_count + 1) * row_count), 2), 16)
+    batch_size = min(max(CACHE_ELEMENT_COUNT // ((term_count + 1) * row_count), 2), 16)
     base_phasors, base_step = _compute_phasors(spacing * predictor.base, batch_size, complex_dtype)
     term_phasors, term_step = _compute_phasors(spacing * predictor.kept, batch_size, complex_dtype)
     term_phasors *= (1 - predictor.rates).astype(real_dtype)

@@ -11,17 +11,18 @@ from functools import cached_property, partial
 import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.core.glm.hessian import (
-    MIN_CENTERED_FRACTION,
-    MIN_RELATIVE_PIVOT,
-    InverseHessian,
-    solve_iteratively,
-)
+from noiseridge.core.glm.hessian import InverseHessian, solve_iteratively
 from noiseridge.core.glm.problem import SoftmaxProblem
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, compute_gram, sum_arrays
+from noiseridge.core.numerics.linalg import (
+    BLOCK_ELEMENT_COUNT,
+    CACHE_ELEMENT_COUNT,
+    compute_gram,
+    sum_arrays,
+)
 from noiseridge.core.numerics.parallel import split_range
+from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING, CANCELLATION_TOLERANCE
 
 # Up to this many parameters, a factorization costs no more than conjugate gradients, and it is
 # accurate for ill-conditioned features.
@@ -29,7 +30,6 @@ _MAX_FACTORIZED_PARAMETER_COUNT = 128
 # Up to this many dense features, and elements in all classes' blocks, inverting the blocks saves
 # more iterations than it costs.
 _MAX_BLOCK_FEATURE_COUNT = 256
-_MAX_BLOCK_ELEMENT_COUNT = 2**20
 # A block is estimated from a sample of at most this many rows for each feature.
 _SAMPLE_ROWS_PER_FEATURE = 8
 # An evaluation of the softmax loss is so cheap that a more accurate solve never saves time.
@@ -142,7 +142,7 @@ class SoftmaxHessian:
         size = class_count * len(scales[free])
         matrix = blocks[:, free, :, free].reshape(size, size)
         upper = lapack.factorize_cholesky(matrix)
-        if upper is None or not (np.diag(upper) ** 2 > MIN_RELATIVE_PIVOT * np.diag(matrix)).all():
+        if upper is None or not (np.diag(upper) ** 2 > ARITHMETIC_ROUNDING * np.diag(matrix)).all():
             if not ridge:
                 return None
             upper = self._factorize_root(ridge, scales, free)
@@ -171,17 +171,17 @@ class SoftmaxHessian:
         """
         x, has_intercept = self.problem.regressors.x, self.problem.scaled.intercept
         curvatures, feature_count = self._curvatures, x.shape[1]
-        totals = curvatures.sum(axis=1, keepdims=True) + MIN_CENTERED_FRACTION * curvatures.sum()
+        totals = curvatures.sum(axis=1, keepdims=True) + CANCELLATION_TOLERANCE * curvatures.sum()
         means = curvatures @ x / totals if has_intercept else np.zeros((len(totals), feature_count))
         scaled = self.problem.scaled
         variances = curvatures @ x.map_elements(np.square) / totals - means**2
-        min_variances = MIN_CENTERED_FRACTION * scaled.regressor_mean_squares[scaled.active]
+        min_variances = CANCELLATION_TOLERANCE * scaled.regressor_mean_squares[scaled.active]
         diagonals = totals * np.maximum(variances, min_variances)
         block_inverses = None
         if (
             x.is_dense.all()
             and feature_count <= _MAX_BLOCK_FEATURE_COUNT
-            and means.size * feature_count <= _MAX_BLOCK_ELEMENT_COUNT
+            and means.size * feature_count <= BLOCK_ELEMENT_COUNT
         ):
             block_inverses = _invert_class_blocks(x.numbers, curvatures, means, diagonals, ridge)
 
@@ -223,7 +223,7 @@ def _invert_class_blocks(
     blocks = roots.mT @ roots * (cumulative[:, -1, None, None] / sample_size)
     block_diagonals = np.einsum("kjj->kj", blocks)  # This is a writable view.
     block_diagonals[:] = (
-        np.maximum(block_diagonals, diagonals) * (1 + MIN_CENTERED_FRACTION) + ridge
+        np.maximum(block_diagonals, diagonals) * (1 + CANCELLATION_TOLERANCE) + ridge
     )
     inverses: Matrix = np.linalg.inv(blocks)
     return inverses

@@ -11,11 +11,9 @@ import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_gram
+from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT, compute_gram
 from noiseridge.core.numerics.parallel import split_range
 
-# Bounds the stacked matrices of one batched solve to 8 MB.
-_BATCH_ELEMENT_COUNT = 2**20
 # An inverse costs as much as this many solves, and serves all rows that share its pattern.
 _SOLVES_PER_INVERSE = 3
 
@@ -147,7 +145,7 @@ def _iter_pattern_batches(
         patterns = np.nonzero(missing[rows[first_rows]])[1].reshape(-1, missing_count)
         width = factor_count or missing_count
         element_count = width * max(width, missing_count)
-        for batch in split_range(len(patterns), _BATCH_ELEMENT_COUNT // element_count):
+        for batch in split_range(len(patterns), BLOCK_ELEMENT_COUNT // element_count):
             raise_if_cancelled()
             in_batch = (batch.start <= pattern_indices) & (pattern_indices < batch.stop)
             yield rows[in_batch], patterns[batch], pattern_indices[in_batch] - batch.start
@@ -155,5 +153,5 @@ def _iter_pattern_batches(
 
 def _multiply_rows(matrices: Matrix, matrix_indices: Indices, vectors: Matrix) -> Matrix:
     """Return matrices[matrix_indices[i]] @ vectors[i] for each i, in bounded memory."""
-    chunks = split_range(len(vectors), _BATCH_ELEMENT_COUNT // matrices[0].size)
+    chunks = split_range(len(vectors), BLOCK_ELEMENT_COUNT // matrices[0].size)
     return np.vstack([np.matvec(matrices[matrix_indices[c]], vectors[c]) for c in chunks])

@@ -12,7 +12,7 @@ from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.imputation.covariance import DenseCovariance, FactorCovariance
 from noiseridge.core.imputation.imputer import Imputer
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_gram, decompose_symmetric
+from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT, compute_gram, decompose_symmetric
 
 # With its other statistics, a column then takes at most 100 numbers in a stored model.
 _MAX_FACTOR_COUNT = 90
@@ -28,7 +28,7 @@ _FOLD_COUNT = 5
 
 def get_sample_size(column_count: int) -> int:
     """Return how many rows to estimate from, so that time and memory do not grow with the rows."""
-    return int(np.clip(2**20 // column_count, 500, 50_000))
+    return int(np.clip(BLOCK_ELEMENT_COUNT // column_count, 500, 50_000))
 
 
 def fit_imputer(

@@ -65,7 +65,9 @@ class RegularizationPath:
 
     def compute_shrinkage_complement(self, strengths: Vector) -> Matrix:
         """Return 1 - `compute_shrinkage(strengths)`, without cancellation."""
-        return self.spectrum.compute_shrinkage_complement(strengths + self.strength_offset)
+        ratios = self.spectrum.compute_penalty_ratios(strengths + self.strength_offset)
+        complement: Matrix = ratios / (1 + ratios)
+        return complement
 
     def compute_leave_one_out_complement(self, strengths: Vector) -> Matrix:
         """Return `compute_shrinkage_complement`, with a negligible strength in place of 0."""

@@ -58,7 +58,7 @@ def solve_least_squares(design: Design, penalty: PenaltyMatrix | None = None) ->
             return solution
     if is_penalized:
         spectrum = compute_spectrum(design, penalty)
-        return LinearSolution(spectrum.compute_coefficients(1.0), spectrum.compute_df())
+        return LinearSolution(spectrum.compute_coefficients(), spectrum.compute_df())
     basis = compute_basis(design.matrix, design.tolerance)
     return LinearSolution(basis.solve_minimum_norm(design.responses), basis.rank)
 

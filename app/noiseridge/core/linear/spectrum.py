@@ -11,10 +11,9 @@ from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.accurate_svd import compute_accurate_svd
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
-from noiseridge.core.numerics.linalg import (
-    compute_column_norms,
-)
+from noiseridge.core.numerics.linalg import compute_column_norms
 from noiseridge.core.numerics.matrix_product import MatrixProduct
+from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING
 
 # The left vectors, singular values and directions of a Spectrum.
 type _Components = tuple[Matrix, Vector, MatrixProduct]
@@ -23,8 +22,6 @@ type _Components = tuple[Matrix, Vector, MatrixProduct]
 _MAX_PENALTY_RATIO = 1e300
 # The root finder's bracket is widened by this much on the log scale, to be safe from rounding.
 _LOG_BRACKET_MARGIN = 3
-# The relative rounding error of the rows that represent a penalty.
-_PENALTY_ROW_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -54,16 +51,10 @@ class Spectrum:
 
     def compute_shrinkage(self, strengths: Vector | float = 1.0) -> Matrix:
         """Return the shrinkage factors, with shape (rank, *strengths.shape)."""
-        shrinkage: Matrix = 1 / (1 + self._compute_penalty_ratios(strengths))
+        shrinkage: Matrix = 1 / (1 + self.compute_penalty_ratios(strengths))
         return shrinkage
 
-    def compute_shrinkage_complement(self, strengths: Vector) -> Matrix:
-        """Return 1 - `compute_shrinkage(strengths)`, without cancellation."""
-        ratios = self._compute_penalty_ratios(strengths)
-        complement: Matrix = ratios / (1 + ratios)
-        return complement
-
-    def _compute_penalty_ratios(self, strengths: Vector | float) -> Matrix:
+    def compute_penalty_ratios(self, strengths: Vector | float) -> Matrix:
         """Return row_count * t / d² for each singular value d and strength t."""
         with np.errstate(over="ignore"):
             root_penalties = np.sqrt(self.row_count * strengths)
@@ -75,9 +66,9 @@ class Spectrum:
         """Return the effective degrees of freedom at `strength`, excluding the intercept."""
         return float(self.compute_shrinkage(strength).sum())
 
-    def compute_coefficients(self, strength: float) -> Matrix:
-        """Return the scaled coefficients at `strength`, with shape (active_count, target_count)."""
-        shrunk_projections = self.compute_shrinkage(strength)[:, None] * self.projections
+    def compute_coefficients(self) -> Matrix:
+        """Return the scaled coefficients at strength 1, with shape (active_count, target_count)."""
+        shrunk_projections = self.compute_shrinkage()[:, None] * self.projections
         return self.factored_directions.apply_to(shrunk_projections)
 
     def find_strength_for_df(self, df: float) -> float:
@@ -125,7 +116,7 @@ def append_penalty_rows(design: Design, rows: Matrix) -> Design:
         design,
         matrix=np.vstack([design.matrix, rows]),
         responses=np.pad(design.responses, ((0, len(rows)), (0, 0))),
-        tolerance=design.tolerance + _PENALTY_ROW_ROUNDING * compute_column_norms(rows),
+        tolerance=design.tolerance + ARITHMETIC_ROUNDING * compute_column_norms(rows),
     )
 
 
@@ -233,5 +224,5 @@ def _decompose_correlated(a: Matrix, tolerance: Vector, root: Matrix) -> _Compon
 def _drop_dependent_rows(root: Matrix) -> Matrix:
     """Return a matrix of full row rank with the same Gram matrix as `root`."""
     norms = compute_column_norms(root)
-    basis = compute_basis(root, _PENALTY_ROW_ROUNDING * np.where(norms > 0, norms, 1))
+    basis = compute_basis(root, ARITHMETIC_ROUNDING * np.where(norms > 0, norms, 1))
     return root if basis.rank == len(root) else basis.left.T @ root

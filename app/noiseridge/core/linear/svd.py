@@ -49,7 +49,7 @@ def compute_full_svd(design: Design, dataset: Dataset | None) -> Svd:
     v = _extend_to_orthogonal(compact.v)
     u = None
     if dataset is not None and compact.u is not None:
-        root_weights = np.sqrt(collect_row_weights(design, dataset))[:, None]
+        root_weights = np.sqrt(dataset.collect_rows(design.normalize_weights))[:, None]
         u = _extend_to_orthogonal(compact.u * root_weights) / root_weights
     zeros = np.zeros(min(n, p) - len(compact.singular_values))
     return Svd(u, np.r_[compact.singular_values, zeros], v, compact.all_singular_values)
@@ -64,14 +64,10 @@ def compute_left_vectors(design: Design, dataset: Dataset, directions: Matrix) -
     chunks = list(dataset.map_rows(project_rows, design.chunk_row_count))
     u = np.concatenate(chunks, out=np.empty((design.row_count, directions.shape[1])))
     # X V / d is orthonormal only to within machine epsilon times the condition number.
-    weights = None if design.summary.has_equal_weights else collect_row_weights(design, dataset)
+    weights = (
+        None if design.summary.has_equal_weights else dataset.collect_rows(design.normalize_weights)
+    )
     return make_orthonormal(u, weights)
-
-
-def collect_row_weights(design: Design, dataset: Dataset) -> Vector:
-    """Return the weights of all training rows, normalized to mean 1."""
-    weights = dataset.map_blocks(lambda block: design.normalize_weights(block.training))
-    return np.concatenate(list(weights))
 
 
 def _extend_to_orthogonal(columns: Matrix) -> Matrix:

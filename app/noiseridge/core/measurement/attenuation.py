@@ -37,6 +37,6 @@ def compute_attenuation(design: Design, noise: PenaltyMatrix) -> tuple[LinearFit
             spectrum.directions * spectrum.compute_shrinkage(),
             multiply_matrices(spectrum.left_vectors.T, design.matrix),
         )
-        coefficients, df = spectrum.compute_coefficients(1.0), spectrum.compute_df()
+        coefficients, df = spectrum.compute_coefficients(), spectrum.compute_df()
     matrix = design.to_data_units(design.expand_to_all_features(scaled_matrix.T).T) * design.scales
     return build_linear_fit(design, coefficients[:, 0], df), matrix

@@ -29,18 +29,14 @@ from noiseridge.core.measurement.sandwich import estimate_variance
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
 from noiseridge.core.numerics.linalg import compute_gram, multiply_matrices
+from noiseridge.core.numerics.rounding import CANCELLATION_TOLERANCE, TIE_TOLERANCE
 
-# The largest fraction of the variance in any direction that the error may account for.
-_MAX_ERROR_FRACTION = 1 - 1e-12
-# A positive lower bound on that fraction, so that its reciprocal is finite.
-_MIN_ERROR_FRACTION = 1e-300
 # A lower bound on the eigenvalues of the equilibrated information matrix.
 _MIN_EIGENVALUE = 1e-15
 
 # The constants of the test in `_is_error_above_residual`.
 _MIN_WEIGHT_EFFICIENCY = 0.25
 _KNOWN_VARIANCE_DF = 1e9
-_ROUNDING_MARGIN = 1 + 1e-10
 
 
 @dataclass(frozen=True)
@@ -119,8 +115,10 @@ def correct_measurement_error(
     features derived from them. Only the gaussian family can be fitted without `dataset`.
     """
     system, error_scale = _build_system(design, error), _compute_small_sample_scale(design)
-    largest_fraction = error_scale * float(system.error_fractions.max(initial=_MIN_ERROR_FRACTION))
-    if largest_fraction >= _MAX_ERROR_FRACTION:
+    # The lower bound keeps the reciprocal finite if no feature has an error.
+    max_error_fraction = float(system.error_fractions.max(initial=CANCELLATION_TOLERANCE))
+    largest_fraction = error_scale * max_error_fraction
+    if largest_fraction >= 1 - CANCELLATION_TOLERANCE:
         raise ExcessiveErrorVarianceError(1 / largest_fraction)
     if family == "gaussian":
         return CorrectionResult(
@@ -221,7 +219,7 @@ def _is_error_above_residual(
     error_df = float(error.effective_df.min(initial=_KNOWN_VARIANCE_DF))
     quantile = float(fdtri(effective_df, error_df, SIGNIFICANCE_LEVEL))
     explained_squares = system.compute_explained_squares(quantile * residual_df / design.total_df)
-    return bool(explained_squares > _ROUNDING_MARGIN * design.response @ design.response)
+    return bool(explained_squares > (1 + TIE_TOLERANCE) * design.response @ design.response)
 
 
 def _fit_naive_glm(equations: EstimatingEquations) -> Vector:

@@ -26,10 +26,7 @@ from noiseridge.core.data.matrix import DenseMatrix
 from noiseridge.core.measurement.replicates import Measurements, Replicates, read_columns
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
-from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_tuples
-
-# The number of rows times the number of entries in one chunk: 8 MiB of float64.
-_MAX_CHUNK_ELEMENT_COUNT = 2**20
+from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT, CACHE_ELEMENT_COUNT, sum_tuples
 
 
 @dataclass(frozen=True)
@@ -118,11 +115,9 @@ class ErrorSpecification:
         """Return the number of rows to process at a time, as arrays of `column_count` columns."""
         entry_count = max(self.entry_features.shape[1], 1)
         # A chunk of coded rows must be long enough to pay for its square matrices.
-        element_count = min(
-            max(CACHE_ELEMENT_COUNT, design.feature_count**2), _MAX_CHUNK_ELEMENT_COUNT
-        )
+        element_count = min(max(CACHE_ELEMENT_COUNT, design.feature_count**2), BLOCK_ELEMENT_COUNT)
         row_count = max(design.chunk_row_count, element_count // column_count)
-        return min(row_count, _MAX_CHUNK_ELEMENT_COUNT // entry_count + 1)
+        return min(row_count, BLOCK_ELEMENT_COUNT // entry_count + 1)
 
     def extract_features(self, raw_rows: Rows) -> Rows:
         """Return `raw_rows` with the replicates averaged and the sigma columns removed."""

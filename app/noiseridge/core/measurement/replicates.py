@@ -14,9 +14,7 @@ from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.errors import NoReplicatesError
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import CACHE_ELEMENT_COUNT, sum_tuples
-
-# An eigenvalue or a count below this fraction of the largest possible one is rounding error.
-_RELATIVE_TOLERANCE = 1e-10
+from noiseridge.core.numerics.rounding import EIGENVALUE_TOLERANCE
 
 
 class Measurements(NamedTuple):
@@ -97,10 +95,10 @@ class Replicates:
         total_weight, visit_weights, deviations, normal_matrices, squared_weight_matrices = (
             sum_tuples(dataset.map_rows(sum_chunk, chunk_row_count))
         )
-        inverse = np.linalg.pinv(normal_matrices, _RELATIVE_TOLERANCE, hermitian=True)
+        inverse = np.linalg.pinv(normal_matrices, EIGENVALUE_TOLERANCE, hermitian=True)
         total_df = np.trace(normal_matrices, axis1=1, axis2=2)
         residual_df = total_df - np.einsum("jkl,jkl->j", inverse, squared_weight_matrices)
-        if (is_saturated := residual_df <= _RELATIVE_TOLERANCE * total_df).any():
+        if (is_saturated := residual_df <= EIGENVALUE_TOLERANCE * total_df).any():
             raise NoReplicatesError(features[int(is_saturated.argmax())])
         operators = inverse - visit_weights[:, None, :] / total_weight @ inverse
         return Replicates(

@@ -8,7 +8,7 @@ from noiseridge.core.costs import MAX_REPORTED_MATRIX_SIZE
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.measurement.influence import InfluenceFunction
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram, sum_arrays
+from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram, sum_tuples
 
 # A row or group whose leverage is within this distance of 1 has a residual of zero for any data.
 _EXACT_FIT_TOLERANCE = 1e-8
@@ -89,7 +89,7 @@ def _estimate_for_rows(function: InfluenceFunction, size: int) -> SandwichVarian
     # Dividing the sensitivities by these scales keeps their fourth powers within float64 range.
     scales = np.abs(function.output_gradient).max(axis=1, initial=0)
 
-    def sum_chunk(rows: Rows) -> Matrix:
+    def sum_chunk(rows: Rows) -> tuple[Matrix, ...]:
         terms, sensitivity, influence, replicate_influence = function.evaluate_rows(rows)
         counts, residuals = equations.error.specification.get_counts(terms.weights), terms.factors.r
         whitened_norms = compute_column_norms(terms.d.multiply(function.whitening).T)
@@ -107,19 +107,17 @@ def _estimate_for_rows(function: InfluenceFunction, size: int) -> SandwichVarian
         squares *= squares
         square_sums = np.ones(len(rows)) @ squares
         squares *= squares
-        return np.vstack(
-            [
-                square_sums,
-                ~is_exact / counts @ squares,
-                np.full(len(scales), counts @ residuals**2),
-                _sum_products(influence, replicate_influence, size),
-                exact_products,
-            ]
+        return (
+            square_sums,
+            ~is_exact / counts @ squares,
+            np.asarray(counts @ residuals**2),
+            _sum_products(influence, replicate_influence, size),
+            exact_products,
         )
 
-    sums = sum_arrays(equations.map_rows(sum_chunk, len(scales)))
-    squares, fourth_powers, residual_squares = sums[:3]
-    products, exact_products = np.split(sums[3:], 2)
+    squares, fourth_powers, residual_squares, products, exact_products = sum_tuples(
+        equations.map_rows(sum_chunk, len(scales))
+    )
     products += (
         residual_squares / (equations.design.row_count - len(function.theta)) * exact_products
     )

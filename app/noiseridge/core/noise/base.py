@@ -16,14 +16,12 @@ from noiseridge.core.data.scaling import ScaledFeatures
 from noiseridge.core.errors import NoiseOutOfRangeError, UnsupportedNoiseError
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.rounding import TIE_TOLERANCE
 
 # Takes a copy count and a generator, and returns errors with shape (copy_count, n, p).
 type Sampler = Callable[[int, np.random.Generator], Matrix]
 # The errors summed over copies (n, p), and the row-weighted sum of their outer products (p, p).
 type NoiseSums = tuple[Matrix, Matrix]
-
-# The largest relative error in converting a strength to a level and back.
-_ROUND_TRIP_TOLERANCE = 1e-9
 
 
 class Moments(NamedTuple):
@@ -191,7 +189,7 @@ class NoiseKind(Noise):
             strengths = strength / cls.compute_unit_penalty(scaled).diagonal[scaled.active]
             levels = cls.to_level(strengths)
             round_trip_errors = np.abs(cls.to_strength(levels) - strengths)
-            is_accurate = (round_trip_errors <= _ROUND_TRIP_TOLERANCE * strengths).all()
+            is_accurate = (round_trip_errors <= TIE_TOLERANCE * strengths).all()
         return levels if is_accurate else None
 
 

@@ -12,9 +12,7 @@ import numpy as np
 from noiseridge.core.costs import check_allocation
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_covariance_root, compute_gram
-
-# Values within this relative distance of each other differ only by rounding.
-_EQUALITY_TOLERANCE = 1e-12
+from noiseridge.core.numerics.rounding import CANCELLATION_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -198,4 +196,4 @@ def _expand_columns(values: Matrix, mask: Mask) -> Matrix:
 def find_common_value(values: Vector) -> float | None:
     """Return the value that all nonnegative `values` equal up to rounding, or None."""
     low, high = float(values.min()), float(values.max())
-    return (low + high) / 2 if high - low <= _EQUALITY_TOLERANCE * high else None
+    return (low + high) / 2 if high - low <= CANCELLATION_TOLERANCE * high else None

@@ -7,10 +7,7 @@ import numpy as np
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
-from noiseridge.core.numerics.linalg import (
-    compute_column_norms,
-    multiply_matrices,
-)
+from noiseridge.core.numerics.linalg import compute_column_norms, multiply_matrices
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
+from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING, TIE_TOLERANCE
 
 # Forming a Gram matrix squares the condition number. Up to this value, that loses at most five
 # of sixteen digits.
@@ -16,12 +17,12 @@ MAX_GRAM_CONDITION = 1e5
 SMALL_PROBLEM_FLOPS = 1e6
 # The number of float64 elements that fit in one core's cache.
 CACHE_ELEMENT_COUNT = 2**16
+# The size of an array that is bounded for memory and not for the cache: 8 MiB of float64.
+BLOCK_ELEMENT_COUNT = 2**20
 
 _MIN_PARALLEL_FLOPS = 4e8
 _PANEL_COLUMN_COUNT = 256
 _MAX_COLUMN_NORM_RATIO = 300
-_CORRELATION_RANK_TOLERANCE = 1e-13
-_SIGN_TIE_TOLERANCE = 1e-9
 
 
 def compute_column_norms(matrix: Matrix) -> Vector:
@@ -97,7 +98,7 @@ def compute_covariance_root(covariance: Matrix) -> Matrix:
         return np.zeros((0, len(covariance)))
     divisors = np.where(standard_deviations > 0, standard_deviations, 1)
     correlation = covariance / divisors / divisors[:, None]
-    factor, pivots = lapack.factorize_pivoted_cholesky(correlation, _CORRELATION_RANK_TOLERANCE)
+    factor, pivots = lapack.factorize_pivoted_cholesky(correlation, ARITHMETIC_ROUNDING)
     return factor[:, np.argsort(pivots)] * standard_deviations
 
 
@@ -106,8 +107,6 @@ def make_orthonormal(columns: Matrix, weights: Vector | None = None) -> Matrix:
 
     This is Cholesky QR, so each column is adjusted only by the columns before it.
     """
-    if not columns.size:
-        return columns
     weighted = columns if weights is None else columns * np.sqrt(weights)[:, None]
     upper = lapack.factorize_cholesky(compute_gram(weighted))
     if upper is None:
@@ -120,6 +119,6 @@ def compute_leading_signs(vectors: Matrix) -> Vector:
     if not vectors.size:
         return np.ones(vectors.shape[1])
     magnitudes = np.abs(vectors)
-    is_largest = magnitudes >= magnitudes.max(axis=0) * (1 - _SIGN_TIE_TOLERANCE)
+    is_largest = magnitudes >= magnitudes.max(axis=0) * (1 - TIE_TOLERANCE)
     row_indices = np.argmax(is_largest, axis=0)
     return np.where(vectors[row_indices, np.arange(len(row_indices))] < 0, -1.0, 1.0)

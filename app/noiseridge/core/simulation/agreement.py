@@ -15,6 +15,7 @@ from noiseridge.core.data.design import Design
 from noiseridge.core.noise import Noise
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram
+from noiseridge.core.numerics.rounding import CANCELLATION_TOLERANCE
 from noiseridge.core.simulation.sampling import (
     NoisySample,
     ScaledDataset,
@@ -22,8 +23,6 @@ from noiseridge.core.simulation.sampling import (
     build_clean_factor,
 )
 
-# A bound on the rounding error of the score, relative to the magnitude of its terms.
-_RELATIVE_ROUNDING_ERROR = 1e-12
 # This is added to the diagonal of the equilibrated score covariance, which may be singular.
 _DIAGONAL_JITTER = 1e-11
 
@@ -96,7 +95,7 @@ def compute_p_value(
     d, y = _split_factor(design, factor)
     norms = compute_column_norms(d)
     # With little or no noise, rounding error dominates the score, so it is counted as variance.
-    rounding_errors = _RELATIVE_ROUNDING_ERROR * norms * (np.linalg.norm(y) + norms @ np.abs(theta))
+    rounding_errors = CANCELLATION_TOLERANCE * norms * (np.linalg.norm(y) + norms @ np.abs(theta))
     covariance = score_covariance / sample.copy_count
     scales = np.hypot(np.sqrt(np.maximum(np.diag(covariance), 0)), rounding_errors)
     scales[scales == 0] = 1

@@ -24,11 +24,10 @@ from noiseridge.core.numerics.linalg import (
     compute_gram,
 )
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
+from noiseridge.core.numerics.rounding import CANCELLATION_TOLERANCE
 from noiseridge.core.simulation.noisy_elements import NoisyElements, preserves_zeros
 
 _TASK_ELEMENT_COUNT = 2**23
-# A within-row sum of squares below this fraction of the total is cancellation error.
-_CANCELLATION_TOLERANCE = 1e-12
 
 
 class ScaledRows(NamedTuple):
@@ -258,7 +257,7 @@ def _build_sample(
     `total_gram` is the errors' Gram matrix per copy, and `between_gram` is that of their means.
     """
     within_gram = total_gram - between_gram
-    has_variance = np.diag(within_gram) > _CANCELLATION_TOLERANCE * np.diag(total_gram)
+    has_variance = np.diag(within_gram) > CANCELLATION_TOLERANCE * np.diag(total_gram)
     root = compute_covariance_root(within_gram * np.outer(has_variance, has_variance))
     factor = np.vstack([row_means.factor, np.pad(root, ((0, 0), (1, 1)))])
     return NoisySample(copy_count, Summary(row_means.row_count, row_means.shift, factor))

@@ -16,10 +16,9 @@ from noiseridge.core.data.reduction import reduce_dataset
 from noiseridge.core.data.summary import Summary, merge_summaries, summarize_rows
 from noiseridge.core.linear.path import RegularizationPath
 from noiseridge.core.numerics.arrays import Mask
+from noiseridge.core.numerics.rounding import TIE_TOLERANCE
 from noiseridge.core.validation.refits import FoldFit
 
-# Two fractions of a sum of squares are equal if they differ by less than this.
-_FRACTION_TOLERANCE = 1e-9
 # Rows share refits if one for each would exceed this many multiplications, about a second. They
 # share at least 5, and at most 1,000, whose fixed overhead takes as long.
 _MAX_REFIT_MULTIPLICATIONS = 3e9
@@ -45,15 +44,15 @@ class DominantRowRefitter:
         is_scaled, centers = design.active & design.is_centered, design.centers
         sums = np.where(is_scaled, design.row_count * design.variances * design.scales**2, np.inf)
         max_squares = np.square(rows.x.compute_ranges() - centers).max(axis=0)
-        candidates = weights.max() * max_squares / sums > 0.5 + _FRACTION_TOLERANCE
+        candidates = weights.max() * max_squares / sums > 0.5 + TIE_TOLERANCE
         if not candidates.any():
             return np.zeros(len(rows), bool)
         x = rows.x.select_features(candidates).to_dense()
         fractions = weights * (x - centers[candidates]) ** 2 / sums[candidates]
-        fractions -= _FRACTION_TOLERANCE
+        fractions -= TIE_TOLERANCE
         # Without its only 1 or its only 0, an indicator is constant and has no scale.
         is_indicator = np.isin(x, (0, 1)) & (np.abs(centers[candidates] - 0.5) < 0.5)
-        max_fractions = 1 - weights / design.row_count - 2 * _FRACTION_TOLERANCE
+        max_fractions = 1 - weights / design.row_count - 2 * TIE_TOLERANCE
         is_only_row = is_indicator & (fractions > max_fractions)
         return np.any((fractions > 0.5) & ~is_only_row, axis=1)
 

@@ -9,12 +9,12 @@ from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.noise import NoiseKind
 from noiseridge.core.numerics.arrays import Vector
 from noiseridge.core.numerics.linalg import compute_gram
+from noiseridge.core.numerics.rounding import EIGENVALUE_TOLERANCE
 from noiseridge.core.training import choose_link, select_fit
 
 _RIDGE_RATIO = 2.5
-# The initial lambdas, as multiples of the curvature of the loss in one coefficient: from that of
-# all rows in the largest feature, down to that of a single row in a typical feature.
-_STRONGEST_RIDGE_FACTOR = 1
+# The initial lambdas follow the curvature of the loss in one coefficient: from that of all rows in
+# the largest feature, down to this multiple of that of a single row in a typical feature.
 _WEAKEST_RIDGE_FACTOR = 5
 # As dropout, the initial strengths 1/9 and 1/3 are the rates 0.1 and 0.25.
 _NOISE_RATIO = 3.0
@@ -22,8 +22,6 @@ _INITIAL_NOISE_EXPONENTS = range(-2, 0)
 _MIN_LEVEL_COUNT = 3
 # Beyond this rank, the eigenvalues of the features would cost more than the fits.
 _MAX_DECOMPOSED_RANK = 1024
-# A smaller eigenvalue of the correlation matrix is due to exact collinearity.
-_MIN_EIGENVALUE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def create_ridge_grid(problem: GlmProblem, class_count: int) -> GeometricGrid:
         squares = problem.regressors.squares.to_sparse().data
         typical_square = np.median(squares[squares != 0])
     weakest = _WEAKEST_RIDGE_FACTOR * curvature * typical_square / len(problem.y)
-    strongest = _STRONGEST_RIDGE_FACTOR * curvature * unit
+    strongest = curvature * unit
     first, last = (
         math.ceil(math.log(bound / unit, _RIDGE_RATIO)) for bound in (weakest, strongest)
     )
@@ -93,4 +91,4 @@ def _estimate_min_variance(problem: GlmProblem) -> float:
     root *= np.sqrt(weights)[:, None]
     root /= np.sqrt(mean_squares[x.is_dense])
     eigenvalues = np.linalg.eigvalsh(compute_gram(root if root.shape[1] == rank else root.T))
-    return float(eigenvalues[eigenvalues > _MIN_EIGENVALUE].min() * mean_squares.min())
+    return float(eigenvalues[eigenvalues > EIGENVALUE_TOLERANCE].min() * mean_squares.min())
