@@ -73,7 +73,8 @@ def check_request_limits(operation: str, fields: RequestFields, source: Source) 
 
 def check_simulation_memory(feature_count: int) -> None:
     """Reject a simulation that exceeds the limit. Unlike the request, it may be skipped."""
-    required_bytes = FLOAT_BYTES * 40 * feature_count**2
+    block_count = compute_block_row_count(feature_count) * feature_count
+    required_bytes = FLOAT_BYTES * (40 * feature_count**2 + 2 * block_count)
     check_memory_limit(
         required_bytes, "The simulation", DISABLE_SIMULATION_HINT, options=("simulation.enabled",)
     )
