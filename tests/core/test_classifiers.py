@@ -88,7 +88,7 @@ def test_scores_are_within_one_percent_for_nearly_separable_classes(tune, to_lev
     x, species = load_iris(return_X_y=True)
     y, groups = 1.0 * (species == 0), np.arange(150) % 3
     levels = to_level(np.geomspace(0.01, 19, 12)).tolist()
-    options = {"family": "binomial", "penalty": {"lambda": 1 / 150}}
+    options = {"family": "binomial", "penalty": {"lambda": 1 / 150}, "scaling": "standardize"}
     actual = noiseridge.train(x, y, groups=groups, tune=tune, levels=levels, **options)
 
     def score_refit(level, fold):
