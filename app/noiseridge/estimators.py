@@ -123,7 +123,7 @@ class _NoisyModel(BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, weights: Any, **y_options: bool
     ) -> tuple[Any, Any, Any]:
         """Return the training features, target and weights, with no index."""
-        vars(self).pop("model_", None)  # A failed fit must not leave the previous model.
+        self.__dict__.pop("model_", None)  # A failed fit must not leave the previous model.
         # Validating `y` deletes `feature_names_in_`, so it comes first.
         y = validate_data(self, y=y, **y_options)
         x = self._validate_features(X, reset=True)
@@ -285,7 +285,7 @@ class NoisyClassifier(ClassifierMixin, _NoisyModel):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the log-odds: (row_count,) for two classes, or (row_count, class_count)."""
-        (predictors,) = self._predict_rows(X)
+        predictors: np.ndarray = self._predict_rows(X)[0]
         return predictors[:, 0] if len(self.classes_) == 2 else predictors
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -71,6 +71,7 @@ def test_every_interface_matches_pipeline_with_categories_missing_values_and_gro
         return make_pipeline(columns, StandardScaler(), Ridge(row_count * rate / (1 - rate)))
 
     options = {"target": "invest", "tune": "dropout", "groups": "year", "missing": "mean"}
+    options["scaling"] = "standardize"
     levels = options["levels"] = [0.001, 0.02, 0.3]
     trained = noiseridge.train(old, **options)
     rate = trained.targets[0].level

@@ -8,7 +8,7 @@ lazy from scipy.special import log_expit, log_softmax, softmax
 
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.glm.families import Family
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+from noiseridge.core.numerics.arrays import CsrMatrix, Indices, Matrix, Vector
 
 # A `type` statement would make pydantic add a named schema to the OpenAPI document.
 MulticlassLink = Literal["softmax", "one_vs_rest"]
@@ -30,7 +30,7 @@ class LinearModel:
     coefficients: Matrix
     link: MulticlassLink | None = None
 
-    def compute_predictors(self, x: Matrix | FeatureMatrix) -> Matrix:
+    def compute_predictors(self, x: Matrix | CsrMatrix | FeatureMatrix) -> Matrix:
         """Return the predictors of `x`, with shape (row_count, fit_count)."""
         predictors: Matrix = x @ self.coefficients.T + self.intercepts
         return predictors

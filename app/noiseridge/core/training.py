@@ -121,7 +121,7 @@ def score_model(
         accuracy = np.average(
             model.predict_classes(predictors) == rows.target, weights=rows.weights
         )
-    return MeanScore(np.average(deviances, weights=rows.weights), accuracy)
+    return MeanScore(float(np.average(deviances, weights=rows.weights)), accuracy)
 
 
 def compute_unknown_class_deviance(training_row_count: int) -> float:

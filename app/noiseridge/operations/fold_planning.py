@@ -93,7 +93,7 @@ class FoldPlan:
             design,
             make_unit_penalty,
             make_fixed_penalty,
-            source.dataset and SampledDataset.from_dataset(source.dataset),
+            SampledDataset.from_dataset(source.dataset) if source.dataset else None,
             fold_summaries,
             is_forward,
             fold_rows,

@@ -182,7 +182,7 @@ def mark_scored_rows(
         return None, []
     is_scored = np.bincount(outliers.row_indices, minlength=dataset.row_count) == 0
     if plan.method == "forward" and dataset.group_count and plan.assignment:
-        groups = np.concatenate(list(dataset.map_blocks(lambda block: block.training.groups)))
+        groups = dataset.collect_rows(lambda rows: np.asarray(rows.groups, int))
         if not plan.assignment.fold_indices[groups[is_scored]].any():
             return None, []  # Only the first fold would be left, which is never scored.
     row_numbers = np.flatnonzero(load_training_mask(dataset))[outliers.row_indices] + 1
@@ -200,5 +200,5 @@ def mark_scored_rows(
         f"rest: {', '.join(examples)}. Their rows are fitted, but cross-validation does not score "
         "them. Correct any value that is a typing error or a missing-value code."
     )
-    names = [features[index] for index in np.unique(outliers.feature_indices)]
+    names = [features[index] for index in np.unique(outliers.feature_indices).tolist()]
     return is_scored, [Note("outliers_ignored", message, columns=names)]

@@ -65,7 +65,10 @@ def _is_frequency_table(dataset: Dataset, y: Matrix, weights: Vector) -> bool:
         return False
     _, cells = np.unique_inverse(hash_features(dataset))
     row_counts = sparse.csr_array((np.ones(len(y)), (cells, outcomes)))
-    return _is_half_repeated(cells) and (row_counts.max(axis=1) - row_counts.min(axis=1)).max() <= 1
+    return (
+        _is_half_repeated(cells)
+        and int((row_counts.max(axis=1) - row_counts.min(axis=1)).max()) <= 1
+    )
 
 
 def _is_table_of_means(dataset: Dataset, y: Matrix, weights: Vector, family_name: str) -> bool:

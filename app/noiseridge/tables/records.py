@@ -81,7 +81,7 @@ class RecordParser:
                 )
                 column_codes[:] = indices.encode_labels(labels, missing_code=MISSING_CODE)
             else:
-                column_codes[:] = exact_codes
+                column_codes[:] = np.array(exact_codes)
         return codes.T
 
     def _parse_texts(

@@ -127,7 +127,8 @@ class DenseMatrix(FeatureMatrix):
     @override
     def __matmul__(self, coefficients: Matrix) -> Matrix:
         # The result is column-major, in which numpy reduces each row several times faster.
-        return np.transpose(coefficients.T @ self.numbers.T)
+        transposed: Matrix = coefficients.T @ self.numbers.T
+        return transposed.T
 
     @override
     def __rmatmul__(self, row_values: Matrix) -> Matrix:

@@ -158,10 +158,11 @@ class ApproximateHessian:
             return product
 
         def solve_centered(gradient: Vector) -> Vector:
-            return (
-                solve_iteratively(apply_scaled_hessian, gradient / scales, residual_tolerance)
-                / scales
+            solution = solve_iteratively(
+                apply_scaled_hessian, gradient / scales, residual_tolerance
             )
+            solution /= scales
+            return solution
 
         return self._extend_to_intercept(means, solve_centered)
 

@@ -58,8 +58,8 @@ class Imputer:
     def _bounds(self) -> Matrix:
         """The standardized values beyond which one is distant, with shape (2, column_count)."""
         margins = _RANGE_MARGIN * (self.maximums - self.minimums)
-        bounds = np.array([self.minimums - margins, self.maximums + margins])
-        return (bounds - self.means) / self.scales
+        bounds = (self.minimums - margins, self.maximums + margins)
+        return np.array([(bound - self.means) / self.scales for bound in bounds])
 
     def _find_outliers(self, z: Matrix, missing: Mask, is_distant: Mask) -> Mask:
         """Return which of the distant elements of `z` the rest of their row does not predict.

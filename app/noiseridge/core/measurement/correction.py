@@ -91,7 +91,9 @@ class _DiagonalizedSystem:
 
     def invert_matrix(self, error_scale: float) -> Matrix:
         directions = self.whitening @ self.eigenvectors
-        return self._naive_inverse + directions * self._compute_gains(error_scale) @ directions.T
+        inverse: Matrix = directions * self._compute_gains(error_scale) @ directions.T
+        inverse += self._naive_inverse
+        return inverse
 
     @cached_property
     def _naive_inverse(self) -> Matrix:

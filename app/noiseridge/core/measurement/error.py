@@ -116,7 +116,7 @@ class ErrorSpecification:
         entry_count = max(self.entry_features.shape[1], 1)
         # A chunk of coded rows must be long enough to pay for its square matrices.
         element_count = min(max(CACHE_ELEMENT_COUNT, design.feature_count**2), BLOCK_ELEMENT_COUNT)
-        row_count = max(design.chunk_row_count, element_count // column_count)
+        row_count = max(design.chunk_row_count, element_count // max(column_count, 1))
         return min(row_count, BLOCK_ELEMENT_COUNT // entry_count + 1)
 
     def extract_features(self, raw_rows: Rows) -> Rows:

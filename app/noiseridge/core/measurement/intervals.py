@@ -52,7 +52,8 @@ def compute_interval_offsets(
     An unbounded side is infinite, and both sides are NaN if the variance is undefined.
     """
     standard_errors, tail = variance.standard_errors, (1 - confidence_level) / 2
-    lower = upper = -stdtrit(variance.df, tail)
+    upper: Vector = -stdtrit(variance.df, tail)
+    lower = upper
     if function.equations.error.specification.replicates and function.equations.error_scale:
         with np.errstate(all="ignore"):
             components = _decompose_effects(function, standard_errors)

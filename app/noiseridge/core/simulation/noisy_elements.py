@@ -11,7 +11,7 @@ import numpy as np
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.noise.base import Moments, Noise
-from noiseridge.core.numerics.arrays import Matrix, Vector
+from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_gram
 from noiseridge.core.numerics.parallel import split_range
 
@@ -35,12 +35,13 @@ class NoisyElements:
     def __init__(self, x: FeatureMatrix, center: Vector, noise: Noise) -> None:
         self._is_dense = not preserves_zeros(noise, x, center)
         if self._is_dense:
-            self.feature_indices = np.arange(len(center))[None]
-            self.regressors = np.ascontiguousarray(x.to_dense())
+            self.feature_indices: Indices = np.arange(len(center))[None]
+            self.regressors: Matrix = np.ascontiguousarray(x.to_dense())
             self.z = self.regressors + center
             x = DenseMatrix(self.regressors)
         else:
-            self.feature_indices, self.regressors = (array.T for array in x.to_padded())
+            indices, values = x.to_padded()
+            self.feature_indices, self.regressors = indices.T, values.T
             self.z = x.shift_columns(-center).to_padded()[1].T
             # To the noise, all elements are the features of one long row.
             noise = noise.select_features(self.feature_indices.ravel())

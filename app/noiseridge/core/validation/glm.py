@@ -184,8 +184,8 @@ class GlmCrossValidator:
         return _FoldScores(
             deviances=np.array([score.deviance for score, _ in results]),
             accuracies=np.array([score.accuracy or 0 for score, _ in results]),
-            weight=validation.get_weights().sum(),
-            unknown_weight=scored.get_weights()[~is_known].sum(),
+            weight=float(validation.get_weights().sum()),
+            unknown_weight=float(scored.get_weights()[~is_known].sum()),
             unknown_deviance=training.compute_unknown_class_deviance(len(problem.y)),
             predictors=[predictor for _, predictor in results],
         )

@@ -21,7 +21,7 @@ def encode_predictions_json(predictions: Predictions) -> Iterator[bytes]:
     kept_chunks: list[list[Any]] = []
 
     def iter_encoded_means() -> Iterator[bytes]:
-        kept_count = 0
+        kept_count = 0.0
         for encoded_means, kept in predictions.map_chunks(
             lambda rows: (dump_json(rows.means), [rows.class_indices, *rows.bounds])
         ):

@@ -37,7 +37,7 @@ class NewRows(FeatureData):
     x: NumberRowsOrNulls | None = None
     """The model's features, as a list of rows: in its order, or in any order if `feature_names` is
     given. A missing value is null."""
-    records: list[dict[str, Any]] | None = Field(None, min_length=1, fail_fast=True)
+    records: list[dict[str, Any]] | None = Field(default=None, min_length=1, fail_fast=True)
     """An object for each row, with the model's input columns by name and categories as text. They
     are read by the same rules as a file, each on its own. A null or an absent key is a missing
     value."""

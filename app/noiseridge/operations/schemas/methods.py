@@ -33,7 +33,8 @@ class Presentable:
     def __repr__(self) -> str:
         return rendering.format_text(self._describe(), getattr(self, "notes", ()))
 
-    __str__ = __repr__
+    def __str__(self) -> str:
+        return repr(self)
 
     def _repr_html_(self) -> str:
         return rendering.format_html(self._describe(), getattr(self, "notes", ()))

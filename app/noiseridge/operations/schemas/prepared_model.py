@@ -208,7 +208,7 @@ class PreparedModel:
     @cached_property
     def _level_effects(self) -> list[Matrix]:
         """For each categorical input, a row of effects for each code, and a column for each fit."""
-        tables = []
+        tables: list[Matrix] = []
         for name, features in self.columns.get_indicator_slices().items():
             levels, coefficients = (
                 self.columns.categories[name],
@@ -253,4 +253,6 @@ def _check_values(layout: Layout, rows: Indices, columns: Indices, values: Vecto
 
 def _count_names(names: Sequence[str], indices: Indices) -> Counter[str]:
     distinct, counts = np.unique_counts(indices)
-    return Counter(dict(zip(map(names.__getitem__, distinct), counts.tolist(), strict=True)))
+    return Counter(
+        dict(zip(map(names.__getitem__, distinct.tolist()), counts.tolist(), strict=True))
+    )

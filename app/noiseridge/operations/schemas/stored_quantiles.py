@@ -30,6 +30,6 @@ class Quantiles(RequestModel):
         shape = len(self.edges) + 1, len(COVERAGES)
         if not (self.edges.ndim == 1 and self.lower.shape == self.upper.shape == shape):
             return False
-        is_finite = np.isfinite([self.lower, self.upper]).all()
+        is_finite = np.isfinite(self.lower).all() and np.isfinite(self.upper).all()
         is_ordered = (self.lower <= self.upper).all() and (self.edges[:-1] <= self.edges[1:]).all()
         return bool(is_finite and is_ordered and len(self.edges) <= np.iinfo(np.int8).max)

@@ -37,7 +37,9 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
     """Return the fit of each target, and the notes on them."""
     columns = source.columns
     if columns.labels or settings.positive_label is not None:
-        raise make_label_family_error((columns.labels or [settings.positive_label])[0], columns)
+        raise make_label_family_error(
+            (columns.labels or [str(settings.positive_label)])[0], columns
+        )
     target_count = len(columns.targets) or 1
     level_count = len(settings.levels or range(DEFAULT_GRID_SIZE)) if settings.tune else 1
     check_response_limit(

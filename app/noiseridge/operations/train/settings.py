@@ -1,6 +1,7 @@
 """The defaults of `train` that depend on the data, resolved once for both engines."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pydantic import ConfigDict
@@ -87,7 +88,7 @@ def resolve_settings(source: Source, options: TrainOptions) -> tuple[Source, Tra
         "has_default_alpha": has_default_alpha,
         "can_equalize_magnitudes": is_automatic and is_unscaled_by_default and not options.noise,
     }
-    fields = vars(options) | resolved
+    fields: dict[str, Any] = vars(options) | resolved
     check_request_limits("train", fields, source)  # The defaults can raise the estimate.
     return source, TrainSettings.model_construct(**fields)
 

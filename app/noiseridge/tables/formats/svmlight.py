@@ -5,13 +5,13 @@ from codecs import BOM_UTF8
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 lazy from scipy import sparse
 
-from noiseridge.core.numerics.arrays import Vector
+from noiseridge.core.numerics.arrays import CsrMatrix, Vector
 from noiseridge.limits import check_decoding_limit, check_sparse_feature_limit
 from noiseridge.refusals import InvalidInputError, quote_text
 from noiseridge.tables.formats.table import CHUNK_BYTES
@@ -43,7 +43,7 @@ class SparseRows:
     Column j of `x` holds the file's index j, whether the file's indices start at 0 or at 1.
     """
 
-    x: Any
+    x: CsrMatrix
     y: Vector
     has_index_zero: bool
 
