@@ -33,15 +33,18 @@ def run_intervals():
         "Method",
         f"Covers 87 to 94%, of {len(is_large)}",
         f"Top fifth 85% or more, of {is_large.sum()} large",
-        "Interval score over OLS, median and geometric mean",
+        "Median interval score over OLS",
+        "Better than OLS",
     )
     for index, name in enumerate(["noiseridge", "OLS"]):
         ratios = (interval_scores[index] / interval_scores[1])[is_large]
+        ratios = ratios[np.isfinite(ratios)]  # OLS has no interval for some singular designs.
         print_row(
             name,
             str(np.sum((coverages[index] >= 0.87) & (coverages[index] <= 0.94))),
             str(np.sum(top_coverages[index, is_large] >= 0.85)),
-            f"{np.median(ratios):.2f}; {np.exp(np.log(ratios).mean()):.2f}",
+            f"{np.median(ratios):.2f}",
+            f"{np.sum(ratios < 1)} of {len(ratios)}",
         )
 
 
