@@ -13,7 +13,7 @@ from noiseridge.core.data.dataset import Dataset, Rows, compute_split_masks
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.data.reduction import is_invalid_weight
 from noiseridge.core.data.split_matrix import to_feature_matrix
-from noiseridge.core.numerics.arrays import Indices, Mask
+from noiseridge.core.numerics.arrays import CsrMatrix, Indices, Mask
 from noiseridge.limits import check_sparse_feature_limit
 from noiseridge.operations.schemas.arrays import (
     Booleans,
@@ -52,8 +52,8 @@ class SparseMatrix(RequestModel):
         self._validate_structure()
         index_type = np.int32 if len(self.indices) < 2**31 else np.int64
         indices, indptr = self.indices.astype(index_type), self.indptr.astype(index_type)
-        x = sparse.csr_array(
-            (self.values.astype(float), indices, indptr), (len(indptr) - 1, self.columns)
+        x: CsrMatrix = sparse.csr_array(
+            (self.values.copy(), indices, indptr), (len(indptr) - 1, self.columns), np.float64
         )
         if (entry_index := find_duplicate_entry(x)) is not None:
             row_index = np.searchsorted(self.indptr, entry_index, side="right") - 1
