@@ -52,9 +52,8 @@ class SparseMatrix(RequestModel):
         self._validate_structure()
         index_type = np.int32 if len(self.indices) < 2**31 else np.int64
         indices, indptr = self.indices.astype(index_type), self.indptr.astype(index_type)
-        x: CsrMatrix = sparse.csr_array(
-            (self.values.copy(), indices, indptr), (len(indptr) - 1, self.columns), np.float64
-        )
+        elements: Any = self.values.copy(), indices, indptr
+        x: CsrMatrix = sparse.csr_array(elements, (len(indptr) - 1, self.columns))
         if (entry_index := find_duplicate_entry(x)) is not None:
             row_index = np.searchsorted(self.indptr, entry_index, side="right") - 1
             message = f"Row {row_index} contains the index {x.indices[entry_index]} twice."
