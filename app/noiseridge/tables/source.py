@@ -36,7 +36,6 @@ from noiseridge.tables.columns.inference import (
 from noiseridge.tables.columns.statistics import IMPUTED
 from noiseridge.tables.columns.validation import ColumnValidator
 from noiseridge.tables.formats import open_table
-from noiseridge.tables.formats.parquet import count_row_groups
 from noiseridge.tables.formats.svmlight import SparseRows
 from noiseridge.tables.imputation import compute_sample_fraction, impute_dataset, sample_partition
 from noiseridge.tables.partitions import (
@@ -48,6 +47,7 @@ from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import TableReader
 from noiseridge.tables.scan import InputScan, PartitionMapper, scan_input
 from noiseridge.tables.suggestions import complete_rejection
+lazy from noiseridge.tables.formats.parquet import count_row_groups
 
 __all__ = ["InputPartition", "PartitionMapper", "list_partitions", "read_source"]
 

@@ -3,16 +3,16 @@
 import re
 from pathlib import Path
 
-import pyarrow as pa
+lazy import pyarrow as pa
 
 from noiseridge.refusals import InvalidInputError
 from noiseridge.tables.fork_safety import claim_polars_pool
-from noiseridge.tables.formats.arrow import ARROW_FILE_SIGNATURE, ArrowTable, MemoryTable
 from noiseridge.tables.formats.compression import ZIP_SIGNATURE, decompress_file
 from noiseridge.tables.formats.delimited import DelimitedTable
 from noiseridge.tables.formats.svmlight import SparseRows, detect_label_style, read_svmlight
-from noiseridge.tables.formats.table import Table
+from noiseridge.tables.formats.table import ARROW_FILE_SIGNATURE, Table
 from noiseridge.tables.read_options import ReadOptions
+lazy from noiseridge.tables.formats.arrow import ArrowTable, MemoryTable
 lazy from noiseridge.tables.formats.parquet import ParquetTable
 lazy from noiseridge.tables.formats.workbook import WorkbookTable
 

@@ -9,10 +9,12 @@ import pyarrow as pa
 from noiseridge.core.costs import FLOAT_BYTES, raise_if_cancelled
 from noiseridge.limits import check_decompression_limit
 from noiseridge.tables.formats.columnar import ColumnarTable
-from noiseridge.tables.formats.table import CHUNK_BYTES, translate_decoder_errors
+from noiseridge.tables.formats.table import (
+    ARROW_FILE_SIGNATURE,
+    CHUNK_BYTES,
+    translate_decoder_errors,
+)
 from noiseridge.tables.read_options import ReadOptions
-
-ARROW_FILE_SIGNATURE = b"ARROW1"
 
 # A compressed buffer is aligned to 8 bytes. It holds its decompressed size as an int64, followed by
 # an LZ4 or a Zstandard frame, which starts with one of these signatures.

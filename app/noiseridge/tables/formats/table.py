@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 import polars as pl
-import pyarrow as pa
+lazy import pyarrow as pa
 
 from noiseridge.core.costs import FLOAT_BYTES, ComputationCancelledError
 from noiseridge.core.errors import ComputationError
@@ -22,6 +22,8 @@ CHUNK_BYTES = 2**22
 _MAX_RESIDENT_BYTES = 200e6
 # The exceptions that polars raises for input that it cannot parse.
 POLARS_READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+ARROW_FILE_SIGNATURE = b"ARROW1"
 
 # These are not about the file's bytes. A command's handler of SIGTERM raises SystemExit.
 _PROPAGATED_ERRORS = (
