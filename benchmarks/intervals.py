@@ -8,6 +8,7 @@ import itertools
 import warnings
 
 import numpy as np
+import scipy.linalg
 import statsmodels.api as sm
 from sklearn.model_selection import KFold
 
@@ -75,6 +76,9 @@ def predict_ols(x, y, new_x):
     design, new_design = (
         sm.add_constant(preprocessor.transform(rows), has_constant="add") for rows in (x, new_x)
     )
+    # statsmodels gives no interval for a singular design, so dependent columns are removed.
+    basis = scipy.linalg.orth(design.T)
+    design, new_design = design @ basis, new_design @ basis
     with warnings.catch_warnings(action="ignore"):
         prediction = sm.OLS(y, design).fit().get_prediction(new_design)
         return prediction.predicted_mean, *prediction.conf_int(obs=True, alpha=1 - COVERAGE).T
