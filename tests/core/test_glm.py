@@ -13,7 +13,7 @@ from scipy.stats import norm
 from noiseridge.core.glm import quadrature
 from noiseridge.core.glm.predictor import NoisyPredictor
 from noiseridge.core.glm.quadrature import compute_expected_logistic_loss
-from noiseridge.core.glm.tolerances import STRICT_TOLERANCE
+from noiseridge.core.glm.tolerances import LOOSE_SINGLE_TOLERANCE, STRICT_TOLERANCE
 from tests.reference import assert_close, make_noise, make_regression, scale_features
 from tests.service import (
     NO_SIMULATION,
@@ -93,6 +93,19 @@ def test_expected_loss_matches_numerical_integration_far_from_zero(mean, sd):
     predictor = NoisyPredictor.from_normal(np.array([mean], float), np.array([sd**2], float))
     actual = compute_expected_logistic_loss(predictor, np.zeros(1), STRICT_TOLERANCE).loss[0]
     assert abs(actual - expected) < 5e-11
+
+
+@pytest.mark.parametrize("tolerance", [STRICT_TOLERANCE, LOOSE_SINGLE_TOLERANCE])
+def test_kept_residual_is_finite_if_a_characteristic_function_underflows(tolerance):
+    # The first term is never dropped, so its factor of φ is only that of its normal noise.
+    kept, rates = np.array([[1.0, 1.0], [2.0, 2.0]]), np.array([[0.0, 0.0], [0.5, 0.5]])
+    kept_variance = np.array([[1.0, 100.0], [0.0, 0.0]])
+    predictor = NoisyPredictor(np.zeros(2), np.zeros(2), kept, rates, kept_variance)
+    actual = quadrature._integrate_on_nodes(
+        predictor, predictor.compute_mean(), np.zeros(2), 120, tolerance
+    )
+    expected = [norm(3, sd).expect(expit) / 2 for sd in (1, 10)]
+    assert_close(actual.kept_residual, [actual.residual, expected], 1e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

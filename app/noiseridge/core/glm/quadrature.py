@@ -201,6 +201,7 @@ def _integrate_on_nodes(
     term_phasors, term_step = _compute_phasors(spacing * predictor.kept, batch_size, complex_dtype)
     term_phasors *= (1 - predictor.rates).astype(real_dtype)
     rates: np.ndarray = predictor.rates.astype(complex_dtype, order="C")
+    rates.imag = np.finfo(real_dtype).eps ** 2  # φ is divided by each factor, so none may be 0.
     factors = np.empty_like(term_phasors)
     # The first axis is the derivative: loss, residual and curvature. `dropped_sums` has the last
     # two only, and stores complex numbers as pairs of reals, so that its product is a real one.
@@ -218,7 +219,7 @@ def _integrate_on_nodes(
         if predictor.variance.any():
             phi *= np.exp(np.outer(nodes**2 / -2, predictor.variance))
         sums += weights @ phi
-        _replace_with_conjugate_ratios(factors, phi)
+        np.divide(phi[:, None], factors, out=factors)
         ratios = factors.view(real_dtype).reshape(batch_size, 2 * term_count * row_count)
         dropped_sums += weights[1:].astype(real_dtype) @ ratios
         # Once many factors or a normal component have made φ negligible, it stays negligible.
@@ -233,21 +234,9 @@ def _integrate_on_nodes(
         loss=(0.5 - y) * mean + period / 4 - sums[0].real,
         residual=residual,
         curvature=curvature,
-        kept_residual=residual - predictor.rates * (0.5 - y - dropped[0].imag),
+        kept_residual=residual - predictor.rates * (0.5 - y + dropped[0].imag),
         kept_curvature=np.clip(curvature - predictor.rates * dropped[1].real, 0, curvature),
     )
-
-
-def _replace_with_conjugate_ratios(factors: np.ndarray, phi: np.ndarray) -> None:
-    """Replace each f in `factors` with the complex conjugate of φ / f.
-
-    This computes f conj(φ) / |f|², since numpy's complex division takes four times as long.
-    """
-    squares = np.abs(factors)
-    squares *= squares
-    squares += np.finfo(squares.dtype).tiny
-    factors *= phi.conj().astype(factors.dtype)[:, None]
-    factors *= np.reciprocal(squares, out=squares)
 
 
 def _compute_phasors(angles: Matrix, batch_size: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
