@@ -24,6 +24,7 @@ type _DenseFactors = tuple[Matrix, Vector, Matrix]
 # Nearly square data is always ill conditioned, but only in its last few components. From this
 # many multiplications on, recomputing those few takes a third of the time of a direct SVD.
 _MIN_REFINEMENT_FLOPS = 256**3
+# Beyond this condition number, a Gram matrix keeps under four digits of its smallest eigenvalue.
 MAX_REFINABLE_CONDITION = 1e12
 
 

@@ -17,6 +17,7 @@ from noiseridge.tables.read_options import ReadOptions
 from noiseridge.tables.reader import TableReader
 from noiseridge.tables.scan import scan_input
 
+# Ten allows the digits as classes. A longer run of integers is more likely a count or a score.
 _MAX_CLASS_CODE_COUNT = 10
 # Counts have a thin tail: their largest value is this many times rarer than their mode.
 _MIN_MODE_TO_TAIL_RATIO = 10
