@@ -213,8 +213,24 @@ class _GlmFitter:
         if parameters is None:
             return None
         noise, ridge_lambda = (self.noise, self.ridge_lambda) if is_regularized else (None, 0.0)
-        return GlmFit.model_validate(
-            fits.summarize_fit(self.problem, parameters, noise, ridge_lambda, self.held_out)
+        problem, family, held_out = self.problem, self.problem.family, self.held_out
+        intercept, coefficients = problem.to_data_units(parameters)
+        deviances = family.compute_deviances(problem.compute_predictors(parameters), problem.y)
+        mean_deviance = float(problem.regressors.weights @ deviances)
+        holdout_deviance = None
+        if len(held_out):
+            deviances = family.compute_deviances(
+                held_out.x @ coefficients + intercept, held_out.target
+            )
+            holdout_deviance = float(np.average(deviances, weights=held_out.weights))
+        return GlmFit(
+            intercept=intercept,
+            coefficients=coefficients,
+            scaled_coefficients=problem.scaled.expand_to_all_features(parameters[1:]),
+            df=fits.compute_df(problem, noise, ridge_lambda, parameters),
+            deviance=mean_deviance * problem.scaled.row_count,
+            mean_deviance=mean_deviance,
+            holdout_deviance=holdout_deviance,
         )
 
     def _report_divergence(self, fit_name: FitName) -> bool:

@@ -15,8 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 lazy from scipy import sparse
 
-from noiseridge.core.data.factor import center_by_reflection, compute_factor, try_gram_factor
-from noiseridge.core.data.matrix import FeatureMatrix
+from noiseridge.core.data.dataset import Rows
+from noiseridge.core.data.factor import center_by_reflection, factorize_rows, try_gram_factor
+from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import CscMatrix, CsrMatrix, Indices, Matrix, Vector
 from noiseridge.core.numerics.linalg import compute_gram
@@ -104,7 +105,10 @@ def compute_coded_factor(
     means[:, is_other] = indicators.means * scales[is_other]
     means -= shift
     means[:, is_dense] = dense_means
-    within = _factorize_residuals(residuals, weights, y.shape[1])
+    x_residuals, y_residuals = np.hsplit(residuals, [x.numbers.shape[1]])
+    residual_rows = Rows(DenseMatrix(x_residuals), y_residuals, weights)
+    # The first row and column hold the means, which are zero.
+    within = factorize_rows(residual_rows, np.zeros(residuals.shape[1]))[1:, 1:]
 
     stratum_count, rank = len(means), len(projections)
     factor = np.zeros((stratum_count + rank + len(within), 1 + len(shift)))
@@ -187,17 +191,3 @@ def _project_out(
             columns += (indicators.basis_means @ coefficients)[strata.indices]
             projections += projection_step
     return means, projections
-
-
-def _factorize_residuals(residuals: Matrix, weights: Vector, target_count: int) -> Matrix:
-    """Return a factor of the weighted `residuals`, whose last columns are the targets."""
-
-    def load_rows(rows: slice) -> Matrix:
-        matrix = np.ones((len(weights[rows]), 1 + residuals.shape[1]), order="F")
-        matrix[:, 1:] = residuals[rows]
-        matrix *= np.sqrt(weights[rows])[:, None]
-        return matrix
-
-    feature_count = residuals.shape[1] - target_count
-    # The first row and column hold the means, which are zero.
-    return compute_factor(load_rows, len(residuals), feature_count, target_count)[1:, 1:]

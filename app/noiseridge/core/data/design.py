@@ -122,12 +122,6 @@ class Design(ScaledFeatures):
 
         return project_rows
 
-    def add_intercept_column(self, regressors: Matrix) -> Matrix:
-        """Return `regressors` with a leading column of ones, if there is an intercept."""
-        if not self.intercept:
-            return regressors
-        return np.column_stack([np.ones(len(regressors)), regressors])
-
     def center_targets(self, rows: Rows) -> Matrix:
         """Return the targets of `rows`, minus the training means if there is an intercept."""
         if not self.intercept:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from noiseridge.core.data.dataset import Rows
 from noiseridge.core.numerics import lapack
-from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
+from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.linalg import (
     CACHE_ELEMENT_COUNT,
     SMALL_PROBLEM_FLOPS,
@@ -30,6 +31,23 @@ _MIN_SUM_OF_SQUARES = 1e-200
 # With many features and few rows, a triangular factor saves too little to justify its cost.
 _MIN_WIDE_FEATURE_COUNT = 64
 _MIN_ROWS_PER_FEATURE = 4
+
+
+def factorize_rows(rows: Rows, shift: Vector, one_hot_slices: Sequence[slice] = ()) -> Matrix:
+    """Return the factor of M, whose features and targets are those of `rows` minus `shift`."""
+    feature_count, target_count = rows.x.shape[1], rows.y.shape[1]
+
+    def load_rows(row_slice: slice) -> Matrix:
+        chunk = rows[row_slice]
+        matrix = np.empty((len(chunk), 1 + len(shift)), order="F")
+        matrix[:, 0] = 1
+        np.subtract(chunk.x.to_dense(), shift[:feature_count], out=matrix[:, 1 : feature_count + 1])
+        np.subtract(chunk.y, shift[feature_count:], out=matrix[:, feature_count + 1 :])
+        if chunk.weights is not None:
+            matrix *= np.sqrt(chunk.weights)[:, None]
+        return matrix
+
+    return compute_factor(load_rows, len(rows), feature_count, target_count, one_hot_slices)
 
 
 def compute_factor(
@@ -94,7 +112,7 @@ def is_factor_reflected(row_count: int, feature_count: int) -> bool:
 
 
 def undo_reflection(reflected: Matrix, root_weights: Vector) -> Matrix:
-    """Return the matrix that `_center_by_reflection` maps to `reflected`, given its column 0."""
+    """Return the matrix that `center_by_reflection` maps to `reflected`, given its column 0."""
     unit = root_weights / np.linalg.norm(root_weights)
     first_row = -unit[1:] @ reflected[1:]
     centered = np.vstack([first_row, reflected[1:] + np.outer(unit[1:], first_row / (1 + unit[0]))])
@@ -149,16 +167,10 @@ def try_gram_factor(
     # One indicator of each one-hot group is determined by the others, and would make the scatter
     # matrix singular. It is omitted, as are all-zero columns, and reconstructed at the end.
     omitted = [group.start + int(np.argmax(sums_of_squares[group])) for group in one_hot_slices]
-    included: Indices = np.flatnonzero(sums_of_squares[features] > 0)
-    if omitted:
-        included = np.setdiff1d(included, omitted)
+    included = np.setdiff1d(np.flatnonzero(sums_of_squares[features] > 0), omitted)
     if len(included) == 0:
         return None
-    if len(included) == feature_count:
-        feature_scatter = scatter[:, features]
-    else:
-        feature_scatter = scatter[np.ix_(included, included)]
-    upper = _try_cholesky(feature_scatter, np.sqrt(sums_of_squares[included]))
+    upper = _try_cholesky(scatter[np.ix_(included, included)], np.sqrt(sums_of_squares[included]))
     if upper is None:
         return None
 

@@ -8,10 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
-from noiseridge.core.data.dataset import (
-    Block,
-    Dataset,
-)
+from noiseridge.core.data.dataset import Block, Dataset
 from noiseridge.core.data.summary import (
     Summary,
     SummaryAccumulator,
@@ -92,14 +89,17 @@ def merge_reductions(reductions: Iterable[Reduction]) -> Reduction:
 
 
 def check_range(summary: Summary) -> None:
-    """Raise ColumnOutOfRangeError if a nonzero column's magnitude is outside [1e-60, 1e60]."""
+    """Raise ColumnOutOfRangeError if a column of `summary` is too large or too small."""
     columns = summary.factor[:, 1:]
     with np.errstate(all="ignore"):
         magnitudes = np.hypot(summary.shift, compute_column_norms(columns) / summary.factor[0, 0])
-    is_too_small = magnitudes < _MIN_MAGNITUDE
-    # An all-zero column is valid. Its norm cannot identify it, because a norm can underflow.
-    is_nonzero = (summary.shift[is_too_small] != 0) | columns[:, is_too_small].any(axis=0)
-    is_too_small[is_too_small] = is_nonzero
+    # A norm cannot identify an all-zero column, because it can underflow.
+    check_magnitudes(magnitudes, is_nonzero=(summary.shift != 0) | columns.any(axis=0))
+
+
+def check_magnitudes(magnitudes: Vector, is_nonzero: Mask) -> None:
+    """Raise ColumnOutOfRangeError if a nonzero column's magnitude is outside [1e-60, 1e60]."""
+    is_too_small = is_nonzero & (magnitudes < _MIN_MAGNITUDE)
     is_invalid = is_too_small | ~(magnitudes <= MAX_MAGNITUDE)  # The negation includes NaN.
     if is_invalid.any():
         column_index = int(np.argmax(is_invalid))

@@ -7,7 +7,12 @@ import numpy as np
 
 from noiseridge.core.data.coded_factor import compute_coded_factor
 from noiseridge.core.data.dataset import Rows
-from noiseridge.core.data.factor import compute_factor, factorize_householder, is_factor_reflected
+from noiseridge.core.data.factor import (
+    compute_factor,
+    factorize_householder,
+    factorize_rows,
+    is_factor_reflected,
+)
 from noiseridge.core.numerics.arrays import Matrix, Vector
 
 # An accumulator merges its summaries when their factors have more rows than the sum of these.
@@ -84,19 +89,13 @@ def summarize_rows(rows: Rows, one_hot_slices: Sequence[slice] = ()) -> Summary:
     """
     shift = choose_shift(rows)
     feature_count, target_count = rows.x.shape[1], rows.y.shape[1]
-
-    def load_rows(row_slice: slice) -> Matrix:
-        return _build_weighted_matrix(rows[row_slice], shift)
-
     weights = np.ones(1) if rows.weights is None else rows.weights
     factor = None
     if rows.x.indicator_slices and len(rows) > feature_count:
         with np.errstate(all="ignore"):  # `check_range` later reports the column that overflowed.
-            factor = compute_coded_factor(
-                rows.x, rows.y, np.broadcast_to(weights, len(rows)), shift
-            )
+            factor = compute_coded_factor(rows.x, rows.y, rows.get_weights(), shift)
     if factor is None:
-        factor = compute_factor(load_rows, len(rows), feature_count, target_count, one_hot_slices)
+        factor = factorize_rows(rows, shift, one_hot_slices)
     weight_range = float(weights.min()), float(weights.max())
     is_reflected = is_factor_reflected(len(rows), feature_count)
     return Summary(len(rows), shift, factor, weight_range, target_count, is_reflected)
@@ -153,15 +152,3 @@ def choose_shift(rows: Rows) -> Vector:
         sample = rows[np.argmax(rows.weights, keepdims=True)]
     medians: Vector = np.sort(np.hstack([sample.x.to_dense(), sample.y]), axis=0)[len(sample) // 2]
     return medians
-
-
-def _build_weighted_matrix(rows: Rows, shift: Vector) -> Matrix:
-    """Return sqrt(weights) * [1, X - shift, Y - shift], in column-major order."""
-    row_count, feature_count = rows.x.shape
-    matrix = np.empty((row_count, 1 + len(shift)), order="F")
-    matrix[:, 0] = 1
-    np.subtract(rows.x.to_dense(), shift[:feature_count], out=matrix[:, 1 : feature_count + 1])
-    np.subtract(rows.y, shift[feature_count:], out=matrix[:, feature_count + 1 :])
-    if rows.weights is not None:
-        matrix *= np.sqrt(rows.weights)[:, None]
-    return matrix

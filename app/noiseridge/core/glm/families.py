@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import override
 
 import numpy as np
-lazy from scipy.special import entr, expit, logit
+lazy from scipy.special import entr, expit
 
 from noiseridge.core.glm.predictor import ExpectedLoss, NoisyPredictor
 from noiseridge.core.glm.quadrature import compute_expected_logistic_loss
@@ -34,12 +34,8 @@ class Family(ABC):
         """Return the fitted mean A'(t)."""
 
     @abstractmethod
-    def apply_link(self, mean: float) -> float:
-        """Return the linear predictor whose fitted mean is `mean`."""
-
     def compute_null_predictor(self, y: Vector, weights: Vector) -> float:
         """Return the best constant linear predictor, for `weights` that sum to 1."""
-        return self.apply_link(float(weights @ y))
 
     @abstractmethod
     def compute_loss(self, t: Vector, y: Vector) -> ExpectedLoss:
@@ -97,8 +93,8 @@ class GaussianFamily(Family):
         return t
 
     @override
-    def apply_link(self, mean: float) -> float:
-        return mean
+    def compute_null_predictor(self, y: Vector, weights: Vector) -> float:
+        return float(weights @ y)
 
     @override
     def compute_loss(self, t: Vector, y: Vector) -> ExpectedLoss:
@@ -121,10 +117,6 @@ class BinomialFamily(Family):
     @override
     def compute_mean(self, t: Matrix) -> Matrix:
         return expit(t)
-
-    @override
-    def apply_link(self, mean: float) -> float:
-        return float(logit(mean))
 
     @override
     def compute_null_predictor(self, y: Vector, weights: Vector) -> float:
@@ -172,8 +164,8 @@ class PoissonFamily(Family):
         return np.exp(np.minimum(t, MAX_MEAN_EXPONENT))
 
     @override
-    def apply_link(self, mean: float) -> float:
-        return float(np.log(mean))
+    def compute_null_predictor(self, y: Vector, weights: Vector) -> float:
+        return float(np.log(weights @ y))
 
     @override
     def compute_loss(self, t: Vector, y: Vector) -> ExpectedLoss:

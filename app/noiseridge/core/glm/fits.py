@@ -1,9 +1,7 @@
-"""The exact, quadratic and noisy fits of a GlmProblem, and their summaries.
+"""The exact, quadratic and noisy fits of a GlmProblem, and their degrees of freedom.
 
 In this module a `noise` applies to all features, and `ridge` is the lambda of a ridge penalty.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,19 +31,6 @@ from noiseridge.core.numerics.basis import compute_basis
 
 # This keeps the weights of saturated rows positive when the degrees of freedom are computed.
 _MIN_DF_CURVATURE = 1e-100
-
-
-@dataclass(frozen=True)
-class GlmFitSummary:
-    """A fitted model with its effective degrees of freedom and its deviances without noise."""
-
-    intercept: float
-    coefficients: Vector
-    scaled_coefficients: Vector
-    df: float
-    deviance: float
-    mean_deviance: float
-    holdout_deviance: float | None
 
 
 def fit_exact(problem: GlmProblem, noise: Noise | None, ridge: float) -> SolverResult:
@@ -152,35 +137,14 @@ def compute_quadratic_penalty(
     return compute_noise_penalty(problem, variance, curvatures).expand_features(scaled.active)
 
 
-def summarize_fit(
-    problem: GlmProblem, parameters: Vector, noise: Noise | None, ridge: float, held_out: Rows
-) -> GlmFitSummary:
-    """Return the summary of `parameters`, which were fitted with `noise` and `ridge`."""
-    family, scaled, weights = problem.family, problem.scaled, problem.regressors.weights
+def compute_df(problem: GlmProblem, noise: Noise | None, ridge: float, parameters: Vector) -> float:
+    """Return the df of the weighted least-squares fit that matches `parameters` to second order."""
     predictors = problem.compute_predictors(parameters)
-    intercept, coefficients = problem.to_data_units(parameters)
-
-    # The df is that of the weighted least-squares fit that matches this fit to second order.
-    curvatures = family.compute_loss(predictors, problem.y).curvature
-    working_weights = weights * np.maximum(curvatures, _MIN_DF_CURVATURE)
+    curvatures = problem.family.compute_loss(predictors, problem.y).curvature
+    working_weights = problem.regressors.weights * np.maximum(curvatures, _MIN_DF_CURVATURE)
     penalty = compute_quadratic_penalty(problem, noise, parameters).add_diagonal(ridge)
-    penalty = penalty.select_features(scaled.active).scale_by(1 / working_weights.sum())
-    df = solve_least_squares(_build_weighted_design(problem, working_weights), penalty).df
-
-    mean_deviance = float(weights @ family.compute_deviances(predictors, problem.y))
-    holdout_deviance = None
-    if len(held_out):
-        deviances = family.compute_deviances(held_out.x @ coefficients + intercept, held_out.target)
-        holdout_deviance = float(np.average(deviances, weights=held_out.weights))
-    return GlmFitSummary(
-        intercept=intercept,
-        coefficients=coefficients,
-        scaled_coefficients=scaled.expand_to_all_features(parameters[1:]),
-        df=float(df),
-        deviance=mean_deviance * scaled.row_count,
-        mean_deviance=mean_deviance,
-        holdout_deviance=holdout_deviance,
-    )
+    penalty = penalty.select_features(problem.scaled.active).scale_by(1 / working_weights.sum())
+    return float(solve_least_squares(_build_weighted_design(problem, working_weights), penalty).df)
 
 
 def _build_weighted_design(problem: GlmProblem, weights: Vector) -> Design:

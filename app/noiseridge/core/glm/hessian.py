@@ -14,9 +14,7 @@ from noiseridge.core.data.summary import summarize_rows
 from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.linalg import (
-    compute_column_norms,
-)
+from noiseridge.core.numerics.linalg import compute_column_norms
 from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING, CANCELLATION_TOLERANCE
 
 # This maps a gradient to a Newton step. The intercept's entry is first in both.
@@ -137,7 +135,9 @@ class ApproximateHessian:
             upper = np.triu(factorized[:feature_count])
         if not (np.abs(np.diag(upper)) > ARITHMETIC_ROUNDING * column_norms).all():
             return None
-        return self._extend_to_intercept(means, partial(lapack.solve_cholesky, upper))
+        return self._extend_to_intercept(
+            means * self.has_intercept, partial(lapack.solve_cholesky, upper)
+        )
 
     def _build_iterative_inverse(
         self, penalty: PenaltyMatrix, residual_tolerance: float
@@ -171,19 +171,16 @@ class ApproximateHessian:
     ) -> InverseHessian:
         """Return a solver for all parameters, given `solve_centered` for the coefficients.
 
-        Centering the columns at `means` decouples the intercept from the coefficients.
+        Centering the columns at `means` decouples the intercept from the coefficients. Without an
+        intercept, `means` must be zero.
         """
         total_weight = self.weights.sum()
 
         def solve_system(gradient: Vector) -> Vector:
             step = np.zeros(len(gradient))
-            centered_gradient = gradient[1:]
+            step[1:] = solve_centered(gradient[1:] - gradient[0] * means)
             if self.has_intercept:
-                centered_gradient = centered_gradient - gradient[0] * means
-            coefficient_step = solve_centered(centered_gradient) if len(means) else np.empty(0)
-            step[1:] = coefficient_step
-            if self.has_intercept:
-                step[0] = gradient[0] / total_weight - means @ coefficient_step
+                step[0] = gradient[0] / total_weight - means @ step[1:]
             return step
 
         return solve_system

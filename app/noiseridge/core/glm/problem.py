@@ -8,10 +8,9 @@ import numpy as np
 
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.matrix import FeatureMatrix
-from noiseridge.core.data.reduction import MAX_MAGNITUDE
+from noiseridge.core.data.reduction import check_magnitudes
 from noiseridge.core.data.scaling import ScaledFeatures, ScalingRule, scale_features
 from noiseridge.core.data.summary import choose_shift
-from noiseridge.core.errors import ColumnOutOfRangeError
 from noiseridge.core.glm.elements import Elements
 from noiseridge.core.glm.families import Family
 from noiseridge.core.numerics.arrays import Indices, Matrix, Vector
@@ -64,7 +63,7 @@ class GlmProblem:
         lengths = rows.x.count_row_elements()
         if (lengths[1:] < lengths[:-1]).any():
             rows = rows[np.argsort(lengths, kind="stable")]
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        weights = rows.get_weights()
         weights = weights / weights.sum()
         shift = choose_shift(rows)[: rows.x.shape[1]] * rows.x.is_dense
         x = rows.x.shift_columns(shift)
@@ -108,7 +107,9 @@ class GlmProblem:
 
     def compute_predictors(self, parameters: Vector) -> Vector:
         """Return each row's linear predictor without noise."""
-        predictors: Vector = self.regressors.x @ parameters[1:] + parameters[0]
+        # In column-major order, numpy reduces over a softmax's classes several times faster.
+        predictors: Vector = np.asfortranarray(self.regressors.x @ parameters[1:])
+        predictors += parameters[0]
         return predictors
 
     def to_data_units(self, parameters: Vector) -> tuple[Any, Vector]:
@@ -149,13 +150,6 @@ class SoftmaxProblem(GlmProblem):
             parameters[0] = log_proportions - log_proportions.mean()
         return parameters
 
-    @override
-    def compute_predictors(self, parameters: Matrix) -> Matrix:
-        # In column-major order, numpy reduces over the classes several times faster.
-        predictors: Matrix = np.asfortranarray(self.regressors.x @ parameters[1:])
-        predictors += parameters[0]
-        return predictors
-
     def compute_gradient(self, predictor_gradient: Matrix) -> Matrix:
         """Return the gradient in the parameters, given that in the linear predictors."""
         gradient = np.empty((1 + len(self.regressors.center), predictor_gradient.shape[1]))
@@ -172,8 +166,4 @@ def check_row_range(rows: Rows) -> None:
     if not len(rows):
         return
     magnitudes = np.r_[np.abs(rows.x.compute_ranges()).max(axis=0), abs(rows.y).max(axis=0)]
-    is_too_small = (magnitudes > 0) & (magnitudes < 1 / MAX_MAGNITUDE)
-    is_out_of_range = (magnitudes > MAX_MAGNITUDE) | is_too_small
-    if is_out_of_range.any():
-        column_index = int(np.argmax(is_out_of_range))
-        raise ColumnOutOfRangeError(column_index, too_small=bool(is_too_small[column_index]))
+    check_magnitudes(magnitudes, is_nonzero=magnitudes > 0)

@@ -30,8 +30,7 @@ def is_separable(problem: GlmProblem, candidate: Vector) -> bool:
         return True
     if x.shape[0] * x.shape[1] > _MAX_LINEAR_PROGRAM_ELEMENT_COUNT or not signs.any():
         return False
-    intercept_count = int(problem.scaled.intercept)
-    design = np.column_stack([np.ones((len(signs), intercept_count)), x.to_dense()])
+    design = np.column_stack([np.ones((len(signs), problem.scaled.intercept_count)), x.to_dense()])
     design *= np.sqrt(len(design)) / compute_column_norms(design)
     # Maximize the total margin, with no negative margin and no change in rows that cannot diverge.
     signed_rows = (design * signs[:, None])[signs != 0]

@@ -73,11 +73,8 @@ class SolverResult(NamedTuple):
     converged: bool
 
 
-class _SecantPair(NamedTuple):
-    """The changes over one iteration, which the L-BFGS literature calls s and y."""
-
-    parameter_change: Vector
-    gradient_change: Vector
+# The changes in the parameters and in the gradient over one iteration: s and y in L-BFGS.
+type _SecantPair = tuple[Vector, Vector]
 
 
 class _StepSize(NamedTuple):
@@ -175,7 +172,7 @@ def minimize_objective(
         if is_hessian_stale:
             secant_pairs.clear()
         elif np.vdot(parameter_change, gradient_change) > 0:  # L-BFGS stays positive definite.
-            secant_pairs.append(_SecantPair(parameter_change, gradient_change))
+            secant_pairs.append((parameter_change, gradient_change))
         if is_hessian_stale or iteration % _HESSIAN_REFRESH_INTERVAL == 0:
             inverse_hessian, hessian_predictors = invert_hessian(loss), loss.predictors
     return SolverResult(parameters, converged=False)

@@ -12,12 +12,12 @@ from scipy.special import chdtrc
 
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.data.design import Design
+from noiseridge.core.data.summary import Summary
 from noiseridge.core.noise import Noise
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram
+from noiseridge.core.numerics.linalg import compute_column_norms, compute_gram, sum_tuples
 from noiseridge.core.numerics.rounding import CANCELLATION_TOLERANCE
 from noiseridge.core.simulation.sampling import (
-    NoisySample,
     ScaledDataset,
     ScaledRows,
     build_clean_factor,
@@ -52,12 +52,8 @@ def compute_score_covariance(
     def sum_chunk(rows: Rows) -> tuple[Matrix, Vector]:
         return _sum_row_covariances(design, noise, scaled.scale_rows(rows), theta)
 
-    matrix = np.zeros((len(theta), len(theta)))
-    squared_terms = np.zeros(len(theta))
     chunk_row_count = design.chunk_row_count * (noise.feature_count // scaled.row_length)
-    for chunk_matrix, chunk_squared_terms in scaled.dataset.map_rows(sum_chunk, chunk_row_count):
-        matrix += chunk_matrix
-        squared_terms += chunk_squared_terms
+    matrix, squared_terms = sum_tuples(scaled.dataset.map_rows(sum_chunk, chunk_row_count))
     is_random = squared_terms > 0
     with np.errstate(all="ignore"):
         effective_counts = np.nan_to_num(np.diag(matrix)[is_random] ** 2 / squared_terms[is_random])
@@ -86,17 +82,17 @@ def compute_score_scatter(noise: Noise, theta: Vector, rows: ScaledRows, errors:
     return elements.compute_gram(scores)
 
 
-def compute_p_value(
-    design: Design, sample: NoisySample, theta: Vector, score_covariance: Matrix
-) -> float:
-    """Return the chi-squared p-value of the mean score of `sample` at `theta`."""
-    factor = sample.summary.factor.copy()
-    factor[0, 1:] += factor[0, 0] * sample.summary.shift
+def compute_p_value(design: Design, sample: Summary, theta: Vector, covariance: Matrix) -> float:
+    """Return the chi-squared p-value of the mean score of the noisy `sample` at `theta`.
+
+    `covariance` is that of the mean over the copies.
+    """
+    factor = sample.factor.copy()
+    factor[0, 1:] += factor[0, 0] * sample.shift
     d, y = _split_factor(design, factor)
     norms = compute_column_norms(d)
     # With little or no noise, rounding error dominates the score, so it is counted as variance.
     rounding_errors = CANCELLATION_TOLERANCE * norms * (np.linalg.norm(y) + norms @ np.abs(theta))
-    covariance = score_covariance / sample.copy_count
     scales = np.hypot(np.sqrt(np.maximum(np.diag(covariance), 0)), rounding_errors)
     scales[scales == 0] = 1
     equilibrated = covariance / scales / scales[:, None]
@@ -160,7 +156,7 @@ def _sum_row_covariances(
 
     # With e = c / sqrt(q), the terms in d are (sqrt(q) d + e)(sqrt(q) d + e)' - e e'.
     a, e = w * a, w * (t * b**2 - r * a) / np.sqrt(np.where(q > 0, q, np.inf))
-    root = design.add_intercept_column(elements.regressors) * (w * np.sqrt(q))
+    root = np.hstack([np.ones((len(w), intercept_count)), elements.regressors]) * (w * np.sqrt(q))
     root[:, coefficients] += e
     matrix = elements.compute_gram(root)
     matrix[coefficients, coefficients] += (

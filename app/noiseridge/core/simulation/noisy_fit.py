@@ -1,6 +1,5 @@
 """The fit to simulated noisy copies, its Monte Carlo errors, and its test against a reference."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.scaling import ScaledFeatures
+from noiseridge.core.data.summary import Summary
 from noiseridge.core.errors import AllFeaturesConstantError, RowsRequiredError
 from noiseridge.core.linear.fit import LinearFit, build_linear_fit
 from noiseridge.core.noise import Noise
@@ -22,10 +22,8 @@ from noiseridge.core.simulation.agreement import (
     compute_score_scatter,
 )
 from noiseridge.core.simulation.sampling import (
-    NoisySample,
+    NoisySamples,
     ScaledDataset,
-    draw_elementwise,
-    draw_sums,
     sample_rows,
     sample_wishart,
 )
@@ -70,17 +68,8 @@ class SimulationResult:
 
 
 @dataclass(frozen=True)
-class _SamplingResult:
-    """A sample for each checkpoint, and the score covariance at the reference if it is testable."""
-
-    samples: list[NoisySample]
-    score_covariance: Matrix | None
-    is_elementwise: bool
-
-
-@dataclass(frozen=True)
 class _SampleFit:
-    """The unpenalized least squares fit to a `NoisySample`, in scaled units."""
+    """The unpenalized least squares fit to a noisy sample, in scaled units."""
 
     design: Design
     basis: Basis
@@ -88,9 +77,8 @@ class _SampleFit:
     intercept: float
 
     @staticmethod
-    def from_sample(clean_design: Design, sample: NoisySample) -> _SampleFit:
-        summary = sample.summary.compress_factor()
-        design = Design.from_summary(summary, "none", clean_design.intercept)
+    def from_sample(clean_design: Design, sample: Summary) -> _SampleFit:
+        design = Design.from_summary(sample.compress_factor(), "none", clean_design.intercept)
         tolerance = np.maximum(design.tolerance, clean_design.tolerance[design.active])
         basis = compute_basis(design.matrix, tolerance)
         coefficients = design.expand_to_all_features(basis.solve_minimum_norm(design.response))
@@ -134,15 +122,10 @@ def simulate_noisy_fit(
     noise = noise.select_active_features(design)
     theta = np.r_[np.zeros(int(design.intercept)), reference.scaled_coefficients[design.active]]
     if isinstance(noise, GaussianKind) and _should_sample_wishart(design, dataset, noise, plan):
-        sampling = _sample_from_summary(design, noise, theta, plan)
-        return _build_result(design, None, noise, theta, sampling)
+        return _simulate_from_summary(design, noise, theta, plan)
     if dataset is None:
         raise RowsRequiredError
-    copy_count = plan.copy_count or choose_default_copy_count(design)
-    scaled = ScaledDataset.from_dataset(design, dataset, noise, copy_count)
-    theta[: int(design.intercept)] -= scaled.offsets @ theta[int(design.intercept) :]
-    sampling = _sample_from_rows(scaled, theta, copy_count, plan)
-    return _build_result(design, scaled, noise, theta, sampling)
+    return _simulate_from_rows(design, dataset, noise, theta, plan)
 
 
 def _should_sample_wishart(
@@ -158,44 +141,41 @@ def _should_sample_wishart(
     return dataset is None or design.row_count * copy_count >= _MIN_EVENT_COUNT
 
 
-def _sample_from_summary(
+def _simulate_from_summary(
     design: Design, noise: GaussianKind, theta: Vector, plan: SimulationPlan
-) -> _SamplingResult:
+) -> SimulationResult:
     copy_count = plan.copy_count or _DEFAULT_WISHART_COPY_COUNT
     checkpoints = _choose_checkpoints(design, copy_count, sampled_row_count=0)
     samples = sample_wishart(design, noise, checkpoints, plan.seed)
-    if design.row_count * copy_count < _MIN_EVENT_COUNT:
-        return _SamplingResult(samples, None, is_elementwise=False)
-    covariance = compute_score_covariance(design, None, noise, theta).matrix
-    return _SamplingResult(samples, covariance, is_elementwise=False)
+    covariance = None
+    if design.row_count * copy_count >= _MIN_EVENT_COUNT:
+        covariance = compute_score_covariance(design, None, noise, theta).matrix
+    return _build_result(design, None, noise, theta, samples, covariance, is_elementwise=False)
 
 
-def _sample_from_rows(
-    scaled: ScaledDataset, theta: Vector, copy_count: int, plan: SimulationPlan
-) -> _SamplingResult:
-    design, noise = scaled.design, scaled.noise
+def _simulate_from_rows(
+    design: Design, dataset: Dataset, noise: Noise, theta: Vector, plan: SimulationPlan
+) -> SimulationResult:
+    copy_count = plan.copy_count or choose_default_copy_count(design)
+    scaled = ScaledDataset.from_dataset(design, dataset, noise, copy_count)
+    theta[: design.intercept_count] -= scaled.offsets @ theta[design.intercept_count :]
     checkpoints = _choose_checkpoints(design, copy_count, design.row_count)
     exact = compute_score_covariance(design, scaled, noise, theta)
     event_count = copy_count * exact.effective_row_count * noise.get_min_event_probability()
     has_few_events = event_count < _MIN_EVENT_COUNT
     is_gaussian = isinstance(noise, GaussianKind)
-    must_form_copies = has_few_events or not scaled.is_dense
-
-    count_draws: Callable[[int], float]
-    if must_form_copies or (plan.is_elementwise and is_gaussian):
-        compute_scatter = partial(compute_score_scatter, noise, theta) if has_few_events else None
-        draw = partial(draw_elementwise, compute_scatter)
-        count_draws = float  # Each copy takes one draw for each element.
-    else:
-        draw, count_draws = partial(draw_sums, noise), noise.count_draws
-    samples, score_scatter = sample_rows(scaled, draw, count_draws, checkpoints, plan.seed)
+    forms_copies = has_few_events or not scaled.is_dense or (plan.is_elementwise and is_gaussian)
+    compute_scatter = partial(compute_score_scatter, noise, theta) if has_few_events else None
+    samples, score_scatter = sample_rows(
+        scaled, checkpoints, plan.seed, forms_copies, compute_scatter
+    )
 
     covariance = exact.matrix
     if has_few_events:
         # One rare large event would cause a false rejection unless it also increased the variance.
         covariance = (2 * exact.matrix + score_scatter / copy_count) / 3
-    is_elementwise = must_form_copies or plan.is_elementwise or not is_gaussian
-    return _SamplingResult(samples, covariance, is_elementwise)
+    is_elementwise = forms_copies or not is_gaussian
+    return _build_result(design, scaled, noise, theta, samples, covariance, is_elementwise)
 
 
 def _build_result(
@@ -203,32 +183,35 @@ def _build_result(
     scaled: ScaledDataset | None,
     noise: Noise,
     theta: Vector,
-    sampling: _SamplingResult,
+    samples: NoisySamples,
+    score_covariance: Matrix | None,
+    is_elementwise: bool,
 ) -> SimulationResult:
-    """Fit each sample, and compare the fits with the reference parameters `theta`."""
-    fits = [_SampleFit.from_sample(design, sample) for sample in sampling.samples]
-    final_fit, final_sample = fits[-1], sampling.samples[-1]
+    """Fit each of `samples`, and compare the fits with the reference parameters `theta`.
+
+    `score_covariance` is that of one copy at `theta`, or None if there are too few copies to test.
+    """
+    fits = {count: _SampleFit.from_sample(design, sample) for count, sample in samples.items()}
+    copy_count = max(samples)
+    final_fit = fits[copy_count]
     influence, inverse_root = final_fit.compute_influence()
     covariance = compute_score_covariance(design, scaled, noise, final_fit.theta).matrix
-    variances = np.einsum("ij,ij->i", influence @ covariance, influence) / final_sample.copy_count
+    variances = np.einsum("ij,ij->i", influence @ covariance, influence) / copy_count
     df = np.linalg.norm(design.matrix @ inverse_root) ** 2
     p_value = None
-    if sampling.score_covariance is not None:
-        p_value = compute_p_value(design, final_sample, theta, sampling.score_covariance)
+    if score_covariance is not None:
+        p_value = compute_p_value(design, samples[copy_count], theta, score_covariance / copy_count)
     reference_coefficients = theta[1:] if design.intercept else theta
     intercept = final_fit.intercept + (scaled.offsets @ final_fit.coefficients if scaled else 0)
     return SimulationResult(
         fit=build_linear_fit(design, final_fit.coefficients, float(df), intercept),
         monte_carlo_errors=design.to_data_units(np.sqrt(np.maximum(variances, 0))),
-        copy_count=final_sample.copy_count,
-        is_elementwise=sampling.is_elementwise,
+        copy_count=copy_count,
+        is_elementwise=is_elementwise,
         p_value=p_value,
         convergence=[
-            (
-                sample.copy_count,
-                _compute_relative_distance(fit.coefficients, reference_coefficients),
-            )
-            for sample, fit in zip(sampling.samples, fits, strict=True)
+            (count, _compute_relative_distance(fit.coefficients, reference_coefficients))
+            for count, fit in fits.items()
         ],
     )
 

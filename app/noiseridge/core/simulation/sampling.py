@@ -80,14 +80,6 @@ class ScaledDataset:
         return ScaledRows(elements, design.center_target(rows), design.normalize_weights(rows))
 
 
-@dataclass(frozen=True)
-class NoisySample:
-    """A summary of [1, regressors, target] whose Gram matrix is the mean over the noisy copies."""
-
-    copy_count: int
-    summary: Summary
-
-
 @dataclass
 class ErrorStatistics:
     """Sums over some copies of a chunk of rows."""
@@ -102,8 +94,9 @@ class ErrorStatistics:
 
 # This maps rows and a batch of their errors to a matrix that is summed over all rows and copies.
 type ScatterFunction = Callable[[ScaledRows, Matrix], Matrix]
-# This samples the statistics of a given number of copies of the rows.
-type DrawFunction = Callable[[ScaledRows, int, np.random.Generator], ErrorStatistics]
+# This maps each checkpoint to a summary of [1, regressors, target] whose Gram matrix is the mean
+# over that many noisy copies.
+type NoisySamples = dict[int, Summary]
 
 
 class _Task(NamedTuple):
@@ -116,7 +109,7 @@ class _Task(NamedTuple):
     copy_count: int
 
 
-def draw_elementwise(
+def _draw_elementwise(
     compute_scatter: ScatterFunction | None,
     rows: ScaledRows,
     copy_count: int,
@@ -135,36 +128,32 @@ def draw_elementwise(
     return statistics
 
 
-def draw_sums(
-    noise: Noise, rows: ScaledRows, copy_count: int, rng: np.random.Generator
-) -> ErrorStatistics:
-    """Return the statistics of `copy_count` copies, sampled directly if `noise` supports that."""
-    if sums := noise.sample_sums(rows.elements.z, rows.weights, copy_count, rng):
-        return ErrorStatistics(*sums)
-    return draw_elementwise(None, rows, copy_count, rng)
-
-
 def sample_rows(
     scaled: ScaledDataset,
-    draw: DrawFunction,
-    count_draws: Callable[[int], float],
     checkpoints: Sequence[int],
     seed: int,
-) -> tuple[list[NoisySample], Matrix | float]:
+    forms_copies: bool,
+    compute_scatter: ScatterFunction | None,
+) -> tuple[NoisySamples, Matrix | float]:
     """Return a cumulative sample at each of `checkpoints`, and the total score scatter.
 
-    `count_draws` maps a copy count to the random numbers that `draw` uses for each element.
+    Unless `forms_copies`, which `compute_scatter` needs, the sums over the copies are sampled
+    directly if the noise supports that.
     """
 
     def run_task(task: _Task) -> tuple[_Task, ErrorStatistics]:
-        rng = make_generator(seed, task.chunk_index, task.first_copy)
-        return task, draw(task.rows, task.copy_count, rng)
+        rng, rows = make_generator(seed, task.chunk_index, task.first_copy), task.rows
+        z, weights = rows.elements.z, rows.weights
+        sums = None if forms_copies else scaled.noise.sample_sums(z, weights, task.copy_count, rng)
+        if sums:
+            return task, ErrorStatistics(*sums)
+        return task, _draw_elementwise(compute_scatter, rows, task.copy_count, rng)
 
     feature_count = scaled.noise.feature_count
     accumulators = [SummaryAccumulator() for _ in checkpoints]
     gram_increments, between_grams = np.zeros((2, len(checkpoints), feature_count, feature_count))
     score_scatter: Matrix | float = 0.0
-    results = map_in_parallel(run_task, _iter_tasks(scaled, count_draws, checkpoints))
+    results = map_in_parallel(run_task, _iter_tasks(scaled, checkpoints, forms_copies))
     for _, chunk_results in groupby(results, lambda result: result[0].chunk_index):
         error_sums: Matrix | float = 0.0
         for index, new_results in groupby(chunk_results, lambda result: result[0].checkpoint_index):
@@ -180,20 +169,20 @@ def sample_rows(
                 mean_rows = replace(mean_rows, weights=weights)
             accumulators[index].add_summary(summarize_rows(mean_rows))
     total_grams = np.cumsum(gram_increments, axis=0)
-    samples = [
-        _build_sample(copy_count, summary, total_grams[index] / copy_count, between_grams[index])
+    samples = {
+        copy_count: _build_sample(summary, total_grams[index] / copy_count, between_grams[index])
         for index, copy_count in enumerate(checkpoints)
         if (summary := accumulators[index].get_summary())
-    ]
+    }
     return samples, score_scatter
 
 
 def _iter_tasks(
-    scaled: ScaledDataset,
-    count_draws: Callable[[int], float],
-    checkpoints: Sequence[int],
+    scaled: ScaledDataset, checkpoints: Sequence[int], forms_copies: bool
 ) -> Iterator[_Task]:
     """Yield the tasks in order of chunk, then checkpoint, then copy."""
+    # A copy that is formed takes one draw for each element.
+    count_draws: Callable[[int], float] = float if forms_copies else scaled.noise.count_draws
     chunk_size = max(CACHE_ELEMENT_COUNT // 2, 4 * scaled.noise.feature_count**2)
     chunks = scaled.dataset.iter_chunks(chunk_size // scaled.row_length)
     for chunk_index, rows in enumerate(map(scaled.scale_rows, chunks)):
@@ -210,7 +199,7 @@ def _iter_tasks(
 
 def sample_wishart(
     design: Design, noise: GaussianKind, checkpoints: Sequence[int], seed: int
-) -> list[NoisySample]:
+) -> NoisySamples:
     """Return a cumulative sample at each of `checkpoints`, for identically distributed errors.
 
     The time depends on neither the row count n nor the copy count L. Gaussian errors are invariant
@@ -222,7 +211,7 @@ def sample_wishart(
     to_errors = noise.make_error_transform(np.zeros((1, feature_count)))
     error_sums = np.zeros((factor_row_count, feature_count))
     error_gram = np.zeros((feature_count, feature_count))
-    samples = []
+    samples = {}
     for previous_count, copy_count in pairwise([0, *checkpoints]):
         new_copy_count = copy_count - previous_count
         errors = to_errors(rng.standard_normal((factor_row_count, noise.latent_dimension)))
@@ -234,8 +223,8 @@ def sample_wishart(
         factor = clean_factor.copy()
         factor[:, 1 : feature_count + 1] += mean_errors
         summary = Summary(design.row_count, np.zeros(feature_count + 1), factor)
-        samples.append(
-            _build_sample(copy_count, summary, error_gram / copy_count, compute_gram(mean_errors))
+        samples[copy_count] = _build_sample(
+            summary, error_gram / copy_count, compute_gram(mean_errors)
         )
     return samples
 
@@ -249,9 +238,7 @@ def build_clean_factor(design: Design) -> Matrix:
     return factor
 
 
-def _build_sample(
-    copy_count: int, row_means: Summary, total_gram: Matrix, between_gram: Matrix
-) -> NoisySample:
+def _build_sample(row_means: Summary, total_gram: Matrix, between_gram: Matrix) -> Summary:
     """Return `row_means` extended by the scatter of the copies about their row means.
 
     `total_gram` is the errors' Gram matrix per copy, and `between_gram` is that of their means.
@@ -260,4 +247,4 @@ def _build_sample(
     has_variance = np.diag(within_gram) > CANCELLATION_TOLERANCE * np.diag(total_gram)
     root = compute_covariance_root(within_gram * np.outer(has_variance, has_variance))
     factor = np.vstack([row_means.factor, np.pad(root, ((0, 0), (1, 1)))])
-    return NoisySample(copy_count, Summary(row_means.row_count, row_means.shift, factor))
+    return Summary(row_means.row_count, row_means.shift, factor)

@@ -259,5 +259,5 @@ def _fit_single_outcome(problem: GlmProblem, validation_y: Vector) -> LinearMode
     event_size = float(positive_y.min()) if len(positive_y) and outcome == 0 else 1
     smoothed_mean = abs(outcome - event_size * training.PSEUDOCOUNT / (len(problem.y) + 1))
     parameters = np.zeros(1 + len(problem.regressors.center))
-    parameters[0] = problem.family.apply_link(smoothed_mean)
+    parameters[0] = problem.family.compute_null_predictor(np.array([smoothed_mean]), np.ones(1))
     return training.build_model(problem, None, [parameters])

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from noiseridge.core import training
 from noiseridge.core.data.dataset import Rows
 from noiseridge.core.glm.fits import find_null_space
@@ -123,8 +121,9 @@ class PathFitter:
 
         def compute_deviance(parameters: Matrix) -> float:
             model = training.build_model(self.problem, link, [parameters])
-            deviances = model.compute_deviances(model.compute_predictors(rows.x), rows.target)
-            return float(np.average(deviances, weights=rows.weights))
+            return training.score_model(
+                model, rows, is_classifier=False, training_row_count=len(self.problem.y)
+            ).deviance
 
         return math.isclose(
             compute_deviance(before), compute_deviance(after), rel_tol=tolerance.score_change
