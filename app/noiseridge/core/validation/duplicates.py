@@ -10,6 +10,8 @@ from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
 _MIN_CONTINUOUS_VALUE_COUNT = 20
 # Among copies, equal features have unequal targets at most this fraction as often as by chance.
 _MAX_CONFLICT_RATIO = 0.05
+# Rows are first compared on this many features, since hashing wide rows costs as much as the fit.
+_SCREENED_FEATURE_COUNT = 32
 
 
 def estimate_duplicate_fraction(dataset: Dataset) -> float:
@@ -19,6 +21,9 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
     no copies, even where a target is equal too.
     """
     rows = next(iter(dataset.iter_loaders()))().training
+    screened = rows.x.numbers[:, :: rows.x.numbers.shape[1] // _SCREENED_FEATURE_COUNT + 1]
+    if count_distinct(hash_rows(DenseMatrix(screened))) == len(rows):
+        return 0.0
     hashes = hash_rows(rows.x)
     pattern_count = count_distinct(hashes)
     if pattern_count == len(rows) or not _are_repeats_continuous(rows, hashes, dataset.is_sparse):
