@@ -146,7 +146,7 @@ def _estimate_iterative_fits(shape: _Shape, fields: RequestFields, source: Sourc
         row_count *= GLM_FOLD_COUNT  # A row's counts are split into a row for each fold.
     data_count = row_count * stored_count
     vector_count = _count_fits(shape, source) * (row_count + feature_count)
-    per_thread_count = (8 if has_noise else 2) * data_count + 8 * vector_count
+    per_thread_count = (8 if has_noise else 3) * data_count + 8 * vector_count
     hint = "Send fewer rows, features or classes."
     return MemoryTerm(4 * data_count + 10 * vector_count, per_thread_count, hint)
 
