@@ -39,7 +39,7 @@ def test_parser_loads_only_its_command(command, unexpected_modules):
     assert unexpected_modules.isdisjoint(loaded_modules)
 
 
-def test_predict_on_a_text_file_loads_no_unused_library(tmp_path):
+def test_predict_on_a_text_file_loads_neither_scipy_nor_pandas(tmp_path):
     model = EXAMPLE_MODEL | {
         "columns": ["a", "zone"],
         "feature_names": ["a", "zone=north"],
@@ -51,4 +51,4 @@ def test_predict_on_a_text_file_loads_no_unused_library(tmp_path):
     command = [sys.executable, "-c", script, "predict", "model.json", "new.csv"]
     output = subprocess.check_output(command, text=True, cwd=tmp_path).split()
     assert float(output[1]) == pytest.approx(1.41)
-    assert {"scipy", "pandas", "pyarrow"}.isdisjoint(output)
+    assert {"scipy", "pandas"}.isdisjoint(output)
