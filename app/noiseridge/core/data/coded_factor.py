@@ -58,15 +58,15 @@ class _IndicatorFactor:
     """The factorization of some indicators, after their stratum means are removed.
 
     Attributes:
-        basis: A maximal independent subset of the indicators, with shape (row_count, rank).
-        basis_means: Their stratum means, with shape (stratum_count, rank).
-        upper: Their triangular factor, with shape (rank, rank).
+        matrix: The indicators, with shape (row_count, indicator_count).
+        basis: The indices of a maximal independent subset of them, with shape (rank,).
+        upper: The triangular factor of that subset, with shape (rank, rank).
         means: The stratum means of all indicators, with shape (stratum_count, indicator_count).
         factor: The factor of all indicators, with shape (rank, indicator_count).
     """
 
-    basis: CsrMatrix
-    basis_means: Matrix
+    matrix: CsrMatrix
+    basis: Indices
     upper: Matrix
     means: Matrix
     factor: Matrix
@@ -83,9 +83,8 @@ def compute_coded_factor(
     is_dense = np.r_[x.is_dense, np.ones(y.shape[1], bool)]
     scales = np.r_[x.compute_ranges()[1], np.zeros(y.shape[1])]
     scales[is_dense | (scales == 0)] = 1
-    all_indicators = (
-        x.divide_columns(scales[:feature_count]).select_features(~x.is_dense).to_sparse()
-    )
+    unscaled = x.divide_columns(scales[:feature_count]).select_features(~x.is_dense)
+    all_indicators = unscaled.to_sparse()
     if (all_indicators.data != 1).any():
         return _try_noisy_factor(x, y, weights, shift)
     largest = max(x.indicator_slices, key=lambda part: part.stop - part.start)
@@ -94,10 +93,11 @@ def compute_coded_factor(
     level_numbers = np.cumsum(~is_dense) * ~is_other
     codes = all_indicators @ level_numbers[~is_dense]
     strata = _Strata.from_codes(codes.astype(np.intp), weights)
-    indicators = _factorize_indicators(all_indicators[:, is_other[~is_dense]], strata, weights)
+    others = unscaled.select_features(is_other[~is_dense])
+    indicators = _factorize_indicators(others, strata, weights)
     if indicators is None:
         return None
-    residuals = np.hstack([x.numbers, y]) - shift[is_dense]
+    residuals = np.subtract(np.hstack([x.numbers, y]), shift[is_dense], order="C")
     dense_means, projections = _project_out(residuals, strata, indicators, weights)
 
     means = np.zeros((len(strata.weights), len(shift)))
@@ -125,28 +125,25 @@ def _try_noisy_factor(x: FeatureMatrix, y: Matrix, weights: Vector, shift: Vecto
     feature_count = x.shape[1]
     sparse_shift = shift[:feature_count] * ~x.is_dense
     x, y = x.shift_columns(shift[:feature_count] * x.is_dense), y - shift[feature_count:]
-    sums, weighted_y = weights @ x, y.T * weights
-    gram = x.compute_gram(weights, np.zeros(feature_count))
-    moments = np.vstack(
-        [
-            np.r_[weights.sum(), sums, weights @ y],
-            np.column_stack([sums, gram, (weighted_y @ x).T]),
-            np.r_[weights.sum(), np.diag(gram), weights @ y**2],
-        ]
-    )
+    gram, weighted_y = x.compute_gram(weights), y.T * weights
+    target_moments = np.vstack([weights @ y, (weighted_y @ x).T, weights @ y**2])
+    moments = np.hstack([np.vstack([gram, np.diag(gram)]), target_moments])
     if (factor := try_gram_factor(moments, feature_count, ())) is not None:
         factor[0, 1 : 1 + feature_count] -= factor[0, 0] * sparse_shift
     return factor
 
 
 def _factorize_indicators(
-    indicators: sparse.csr_array, strata: _Strata, weights: Vector
+    x: FeatureMatrix, strata: _Strata, weights: Vector
 ) -> _IndicatorFactor | None:
-    """Return the factorization of the sparse `indicators`, or None if their rank is not certain."""
-    means = (strata.averaging @ indicators).toarray()
+    """Return the factorization of the indicators `x`, or None if their rank is not certain."""
+    indicators, lengths = x.to_sparse(), x.count_row_elements()
+    positions = strata.indices.repeat(lengths), indicators.indices
+    shape = len(strata.weights), x.shape[1]
+    means = sparse.coo_array((strata.averaging.data.repeat(lengths), positions), shape).toarray()
     if not indicators.nnz:
-        return _IndicatorFactor(indicators[:, :0], means[:, :0], np.eye(0), means, means[:0])
-    counts = (indicators.T @ sparse.diags_array(weights) @ indicators).toarray()
+        return _IndicatorFactor(indicators, np.arange(0), np.eye(0), means, means[:0])
+    counts = x.compute_gram(weights)[1:, 1:]
     norms = np.sqrt(np.diag(counts))
     norms[norms == 0] = 1
     scatter = (
@@ -155,19 +152,19 @@ def _factorize_indicators(
     upper, order = lapack.factorize_pivoted_cholesky(scatter, _MIN_PIVOT)
     # LAPACK accepts the first pivot whatever its size.
     rank = int((np.diag(upper) ** 2 > _MIN_PIVOT).sum())
-    upper, basis = upper[:rank] * norms[order], order[:rank]
+    upper, basis, positions = upper[:rank] * norms[order], order[:rank], np.argsort(order)
 
     # A dependent indicator is an integer combination of the basis, plus a constant in each stratum.
-    # Rounding to those integers makes the dependence exact, and the rows then confirm it.
+    # Rounding to those integers makes the dependence exact. The rows then confirm a sum of all
+    # dependences with large, unrelated integer multipliers, in exact arithmetic.
     combinations = np.round(lapack.solve_upper(upper, upper[:, rank:]))
-    differences = indicators[:, order[rank:]] - indicators[:, basis] @ sparse.csr_array(
-        combinations
-    )
-    if (differences != differences[strata.find_representatives()[strata.indices]]).nnz:
+    multipliers = np.random.default_rng(0).integers(1, 2**30, combinations.shape[1])
+    differences = indicators @ np.r_[combinations @ multipliers, -multipliers][positions]
+    if (differences != differences[strata.find_representatives()][strata.indices]).any():
         return None
     upper = upper[:, :rank]
-    factor = np.hstack([upper, upper @ combinations])[:, np.argsort(order)]
-    return _IndicatorFactor(indicators[:, basis], means[:, basis], upper, means, factor)
+    factor = np.hstack([upper, upper @ combinations])[:, positions]
+    return _IndicatorFactor(indicators, basis, upper, means, factor)
 
 
 def _project_out(
@@ -177,17 +174,19 @@ def _project_out(
 
     Return their stratum means (stratum_count, k) and their projections (rank, k).
     """
+    matrix, basis, upper = indicators.matrix, indicators.basis, indicators.upper
     means = np.zeros((len(strata.weights), columns.shape[1]))
-    projections = np.zeros((len(indicators.upper), columns.shape[1]))
+    projections = np.zeros((len(basis), columns.shape[1]))
+    coefficients = np.zeros((matrix.shape[1], columns.shape[1]))
     for _ in range(2):  # The second pass removes the rounding error of the first.
         mean_step = strata.averaging @ columns
-        columns -= mean_step[strata.indices]
+        columns -= mean_step.take(strata.indices, axis=0)
         means += mean_step
-        if len(projections):
-            moments = indicators.basis.T @ (columns * weights[:, None])
-            projection_step = lapack.solve_upper(indicators.upper, moments, transposed=True)
-            coefficients = lapack.solve_upper(indicators.upper, projection_step)
-            columns -= indicators.basis @ coefficients
-            columns += (indicators.basis_means @ coefficients)[strata.indices]
+        if len(basis):
+            moments = matrix.T @ (columns * weights[:, None])
+            projection_step = lapack.solve_upper(upper, moments[basis], transposed=True)
+            coefficients[basis] = lapack.solve_upper(upper, projection_step)
+            columns -= matrix @ coefficients
+            columns += (indicators.means @ coefficients).take(strata.indices, axis=0)
             projections += projection_step
     return means, projections

@@ -51,8 +51,8 @@ class FeatureMatrix(Protocol):
     def __rmatmul__(self, row_values: Matrix) -> Matrix:
         """Return `row_values` @ this matrix, for the shape (n,) or (k, n)."""
 
-    def compute_gram(self, weights: Vector, center: Vector) -> Matrix:
-        """Return the sum over rows of weight * (row - center)'(row - center), for weights >= 0."""
+    def compute_gram(self, weights: Vector) -> Matrix:
+        """Return the sum of weight * [1, row]'[1, row] over the rows, for `weights` >= 0."""
 
     def compute_moments(self, weights: Vector) -> tuple[Vector, Vector]:
         """Return the mean and the variance of each feature, for `weights` that sum to 1."""
@@ -136,13 +136,15 @@ class DenseMatrix(FeatureMatrix):
         return product
 
     @override
-    def compute_gram(self, weights: Vector, center: Vector) -> Matrix:
+    def compute_gram(self, weights: Vector) -> Matrix:
         def sum_chunk(rows: slice) -> Matrix:
-            root = self.numbers[rows] - center
-            root *= np.sqrt(weights[rows, None])
+            root = np.empty_like(self.numbers, shape=(rows.stop - rows.start, column_count))
+            root[:, 0] = root_weights = np.sqrt(weights[rows])
+            np.multiply(self.numbers[rows], root_weights[:, None], out=root[:, 1:])
             return compute_gram(root)
 
-        chunks = split_range(len(weights), max(CACHE_ELEMENT_COUNT // (len(center) + 1), 1024))
+        column_count = 1 + self.shape[1]
+        chunks = split_range(len(weights), max(CACHE_ELEMENT_COUNT // column_count, 1024))
         return sum_arrays(map_in_parallel(sum_chunk, chunks))
 
     @override

@@ -43,8 +43,8 @@ class SplitMatrix(FeatureMatrix):
         is_dense = np.ones(numbers.shape[1] + sum(part.stop - part.start for part in slices), bool)
         for part in slices:
             is_dense[part] = False
-        indices = codes + np.array([part.start for part in slices], np.int32)
-        csr = _compress_rows(indices, np.ones(codes.shape), codes >= 0, len(is_dense))
+        indices = np.maximum(codes, 0) + np.array([part.start for part in slices], np.int32)
+        csr = _compress_rows(indices, 1.0 * (codes >= 0), len(is_dense))
         return SplitMatrix(numbers, np.flatnonzero(is_dense), csr, slices)
 
     @staticmethod
@@ -91,11 +91,10 @@ class SplitMatrix(FeatureMatrix):
     def _padded_csr(self) -> tuple[Indices, Matrix]:
         """This is `to_padded` of the sparse columns alone."""
         csr, lengths = self.csr, np.diff(self.csr.indptr)
-        offsets = np.arange(lengths.max(initial=0))[:, None]
-        # Padding refers to one extra element at index nnz, whose value is zero.
-        positions = np.where(offsets < lengths, csr.indptr[:-1] + offsets, csr.nnz)
-        indices = np.pad(csr.indices, (0, 1))[positions].astype(np.intp)
-        return indices, np.pad(csr.data, (0, 1))[positions]
+        is_stored = np.arange(lengths.max(initial=0))[:, None] < lengths
+        indices, values = np.zeros(is_stored.shape, np.intp), np.zeros(is_stored.shape)
+        indices.T[is_stored.T], values.T[is_stored.T] = csr.indices, csr.data
+        return indices, values
 
     @override
     def __getitem__(self, rows: RowIndex) -> SplitMatrix:
@@ -115,24 +114,24 @@ class SplitMatrix(FeatureMatrix):
         return product
 
     @override
-    def compute_gram(self, weights: Vector, center: Vector) -> Matrix:
-        indices, values = self._padded_csr
-        if 10 * len(values) > len(center):  # BLAS makes a pair of elements 100 times cheaper.
-            return DenseMatrix(self.to_dense()).compute_gram(weights, center)
-        gram = np.zeros((len(center), len(center)))
+    def compute_gram(self, weights: Vector) -> Matrix:
+        (indices, values), size = self._padded_csr, 1 + self.shape[1]
+        if 5 * len(values) > size:  # BLAS is much faster for each pair of elements.
+            return DenseMatrix(self.to_dense()).compute_gram(weights)
+        gram = np.zeros((size, size))
         # With a few elements in each row, this is several times faster than scipy's product.
         for left in range(len(values)):
-            pair_indices = indices[left] * len(center) + indices[: left + 1]
-            products = values[left] * weights * values[: left + 1]
-            np.add.at(gram.ravel(), pair_indices.ravel(), products.ravel())
-        gram += gram.T - np.diag(np.diag(gram))
-        shifted = replace(self, numbers=self.numbers - center[self.dense_features])
-        gram[self.dense_features] = (shifted.numbers * weights[:, None]).T @ shifted
-        gram[:, self.dense_features] = gram[self.dense_features].T
-        # The sparse columns are centered after the product, since their means are not large.
-        sparse_center = np.where(self.is_dense, 0, center)
-        correction = np.outer(weights @ shifted - weights.sum() / 2 * sparse_center, sparse_center)
-        gram -= correction + correction.T
+            row_offsets, weighted = (indices[left] + 1) * size + 1, values[left] * weights
+            for right in range(left + 1):
+                np.add.at(gram.ravel(), row_offsets + indices[right], weighted * values[right])
+        diagonal = np.diag(gram).copy()
+        gram += gram.T
+        np.fill_diagonal(gram, diagonal)
+        dense = np.r_[0, 1 + self.dense_features]
+        gram[dense, 1:] = gram.T[dense, 1:] = [
+            self._transposed @ (weights * column) for column in (1, *self.numbers.T)
+        ]
+        gram[np.ix_(dense, dense)] = DenseMatrix(self.numbers).compute_gram(weights)
         return gram
 
     @override
@@ -177,7 +176,8 @@ class SplitMatrix(FeatureMatrix):
         csr = self.csr
         if (divisors[~self.is_dense] != 1).any():
             csr = self._replace_data(csr.data / divisors[csr.indices])
-        return replace(self, numbers=self.numbers / divisors[self.dense_features], csr=csr)
+        numbers = DenseMatrix(self.numbers).divide_columns(divisors[self.dense_features]).numbers
+        return replace(self, numbers=numbers, csr=csr)
 
     @override
     def map_elements(self, function: Callable[[Matrix], Matrix]) -> SplitMatrix:
@@ -204,7 +204,7 @@ class SplitMatrix(FeatureMatrix):
     def from_padded(self, feature_indices: Indices, values: Matrix) -> SplitMatrix:
         numbers, others = np.hsplit(values.T, [len(self.dense_features)])
         indices = feature_indices[len(self.dense_features) :].T
-        csr = _compress_rows(indices, others, others != 0, self.shape[1])
+        csr = _compress_rows(indices, others, self.shape[1])
         return replace(self, numbers=numbers, csr=csr)
 
     @override
@@ -218,19 +218,18 @@ class SplitMatrix(FeatureMatrix):
         if not self.numbers.size:
             return self.csr
         indices = np.broadcast_to(self.dense_features, self.numbers.shape)
-        return self.csr + _compress_rows(indices, self.numbers, self.numbers != 0, self.shape[1])
+        return self.csr + _compress_rows(indices, self.numbers, self.shape[1])
 
     def _replace_data(self, data: Vector) -> sparse.csr_array:
         """Return `csr` with other values. scipy's operators would sort shared indices in place."""
         return sparse.csr_array((data, self.csr.indices, self.csr.indptr), self.shape)
 
 
-def _compress_rows(
-    indices: Indices, values: Matrix, is_stored: Mask, feature_count: int
-) -> sparse.csr_array:
-    """Return the CSR array of the elements that `is_stored` marks. All arrays have shape (n, k)."""
+def _compress_rows(indices: Indices, values: Matrix, feature_count: int) -> sparse.csr_array:
+    """Return the CSR array of the nonzero `values`. Both arrays have shape (n, k)."""
     # Sparse products are faster with 32-bit indices.
-    indptr = np.zeros(len(values) + 1, np.int32)
-    np.cumsum(np.einsum("ij->i", is_stored, dtype=np.int32), out=indptr[1:])
-    elements = values[is_stored], indices[is_stored].astype(np.int32, copy=False), indptr
-    return sparse.csr_array(elements, (len(values), feature_count))
+    indptr = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+    elements = values.flatten(), indices.astype(np.int32, order="C").ravel(), indptr
+    csr = sparse.csr_array(elements, (len(values), feature_count))
+    csr.eliminate_zeros()
+    return csr

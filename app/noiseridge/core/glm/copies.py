@@ -40,7 +40,7 @@ class NoisyCopies:
     copy_count: int
     seed: int
 
-    def evaluate_loss(self, parameters: Vector) -> LossEvaluation:
+    def evaluate_loss(self, parameters: Vector, _: Vector) -> LossEvaluation:
         """Return the mean loss over all copies."""
         x, weights = self.problem.regressors.x, self.problem.regressors.weights
         feature_count = x.shape[1]
@@ -64,7 +64,6 @@ class NoisyCopies:
         return LossEvaluation(
             value=float(weights @ row_losses),
             gradient=np.r_[residuals.sum(), coefficient_gradient],
-            predictors=self.problem.compute_predictors(parameters),
             compute_hessian=partial(self._compute_hessian, parameters),
         )
 

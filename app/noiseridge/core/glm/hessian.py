@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -86,6 +86,10 @@ class ApproximateHessian:
             return self._build_iterative_inverse(penalty, residual_tolerance)
         return inverse
 
+    @cached_property
+    def _gram(self) -> Matrix:
+        return self.x.compute_gram(self.weights)
+
     def _should_factorize(self, penalty: PenaltyMatrix) -> bool:
         """Return whether to use a factorization instead of conjugate gradients."""
         (row_count, feature_count), size = self.x.shape, self.x.size
@@ -95,21 +99,20 @@ class ApproximateHessian:
         may_be_singular = not penalty.has_positive_diagonal_term
         return self.x.is_factorizable and (is_small or is_tall or may_be_singular)
 
-    def _compute_means(self) -> Vector:
-        """Return each column's weighted mean, or 0 without an intercept."""
-        return self.weights @ self.x * (self.has_intercept / self.weights.sum())
-
     def _build_cholesky_inverse(self, penalty: PenaltyMatrix) -> InverseHessian | None:
         """Return a solver that factorizes the Hessian itself, or None if it is ill-conditioned.
 
         This is several times faster than QR, and usually accurate with a diagonal penalty.
         """
-        means = self._compute_means()
-        matrix = self.x.compute_gram(self.weights, means) + penalty.to_dense()
-        upper = lapack.factorize_cholesky(matrix)
-        if upper is None or not (np.diag(upper) ** 2 > _MIN_CHOLESKY_PIVOT * np.diag(matrix)).all():
+        matrix = self._gram.copy()
+        matrix[1:, 1:] += penalty.to_dense()
+        free = slice(0 if self.has_intercept else 1, None)
+        upper, diagonal = lapack.factorize_cholesky(matrix[free, free]), np.diag(matrix)[free]
+        if upper is None or not (np.diag(upper) ** 2 > _MIN_CHOLESKY_PIVOT * diagonal).all():
             return None
-        return self._extend_to_intercept(means, partial(lapack.solve_cholesky, upper))
+        return lambda gradient: np.append(
+            np.zeros(free.start), lapack.solve_cholesky(upper, gradient[free])
+        )
 
     def _build_qr_inverse(
         self, penalty: PenaltyMatrix, null_space: Matrix | None
@@ -143,7 +146,8 @@ class ApproximateHessian:
         self, penalty: PenaltyMatrix, residual_tolerance: float
     ) -> InverseHessian | None:
         """Return an inexact solver that uses conjugate gradients with Jacobi preconditioning."""
-        x, weights, means = self.x, self.weights, self._compute_means()
+        x, weights = self.x, self.weights
+        means = weights @ x * (self.has_intercept / weights.sum())
         uncentered = weights @ x.map_elements(np.square)
         centered = uncentered - weights.sum() * means**2
         sums_of_squares = np.maximum(centered, CANCELLATION_TOLERANCE * uncentered)

@@ -36,18 +36,17 @@ class LossEvaluation:
     Attributes:
         value: The weighted mean of the rows' losses.
         gradient: The gradient of `value`, with the intercept's entry first.
-        predictors: Each row's linear predictor without noise.
         compute_hessian: Returns the Hessian of the rows whose curvature exceeds its argument. It
             is a function because it is expensive, and most iterations do not need it.
     """
 
     value: float
     gradient: Vector
-    predictors: Vector
     compute_hessian: Callable[[float], Hessian]
 
 
-type Objective = Callable[[Vector], LossEvaluation]
+# The arguments are the parameters, and each row's linear predictor under them without noise.
+type Objective = Callable[[Vector, Vector], LossEvaluation]
 
 
 def make_exact_objective(
@@ -105,11 +104,12 @@ def compute_noise_penalty(
     problem: GlmProblem, variance: NoiseVariance, curvatures: Vector
 ) -> PenaltyMatrix:
     """Return the weighted mean over rows of `curvatures` times the row's noise covariance."""
-    weights = problem.regressors.weights * curvatures
-    penalty = variance.constant.scale_by(float(weights.sum()))
+    weights = problem.regressors.weights
+    penalty = variance.constant.scale_by(float(weights @ curvatures))
     if not variance.proportional.any():
         return penalty
-    return penalty.add_diagonal(variance.proportional * (weights @ problem.regressors.squares))
+    mean_squares = (weights * curvatures) @ problem.regressors.squares
+    return penalty.add_diagonal(variance.proportional * mean_squares)
 
 
 def compute_hessian_weights(weights: Vector, curvatures: Vector, min_curvature: float) -> Vector:
@@ -125,10 +125,11 @@ def _compute_predictor_variances(problem: GlmProblem, variance: NoiseVariance, b
     return variances
 
 
-def _evaluate_softmax_loss(problem: SoftmaxProblem, parameters: Matrix) -> LossEvaluation:
+def _evaluate_softmax_loss(
+    problem: SoftmaxProblem, _: Matrix, predictors: Matrix
+) -> LossEvaluation:
     """Return the mean negative log probability of each row's class."""
     weights = problem.regressors.weights
-    predictors = problem.compute_predictors(parameters)
     true_classes = problem.class_indices, np.arange(len(weights))
     shifted = predictors.T - predictors.max(axis=1)  # The shape is (class_count, row_count).
     true_logits = shifted[true_classes]
@@ -146,7 +147,7 @@ def _evaluate_softmax_loss(problem: SoftmaxProblem, parameters: Matrix) -> LossE
         return SoftmaxHessian(problem, np.where(probabilities > min_curvature, probabilities, 0))
 
     value = float(weights @ (np.log(totals) - true_logits))
-    return LossEvaluation(value, problem.compute_gradient(residuals.T), predictors, compute_hessian)
+    return LossEvaluation(value, problem.compute_gradient(residuals.T), compute_hessian)
 
 
 def _evaluate_normal_loss(
@@ -154,10 +155,10 @@ def _evaluate_normal_loss(
     variance: NoiseVariance,
     compute_row_losses: Callable[[NoisyPredictor, Vector], ExpectedLoss],
     parameters: Vector,
+    means: Vector,
 ) -> LossEvaluation:
     """Return a loss that depends only on the mean and the variance of each linear predictor."""
     x, weights, b = problem.regressors.x, problem.regressors.weights, parameters[1:]
-    means = problem.compute_predictors(parameters)
     variances = _compute_predictor_variances(problem, variance, b)
     predictor = NoisyPredictor.from_normal(means, variances)
     chunk_losses = map_in_parallel(
@@ -174,11 +175,11 @@ def _evaluate_normal_loss(
         hessian_weights = compute_hessian_weights(weights, curvatures, min_curvature)
         return ApproximateHessian(x, hessian_weights, noise_penalty, problem.scaled.intercept)
 
-    return LossEvaluation(float(weights @ expected.loss), gradient, means, compute_hessian)
+    return LossEvaluation(float(weights @ expected.loss), gradient, compute_hessian)
 
 
 def _evaluate_dropout_loss(
-    problem: GlmProblem, mixture: Mixture, tolerance: SolverTolerance, parameters: Vector
+    problem: GlmProblem, mixture: Mixture, tolerance: SolverTolerance, parameters: Vector, _: Vector
 ) -> LossEvaluation:
     """Return the expected loss under noise that includes dropout."""
     regressors, b = problem.regressors, parameters[1:]
@@ -224,7 +225,6 @@ def _evaluate_dropout_loss(
     return LossEvaluation(
         value=float(weights @ expected.loss),
         gradient=np.concatenate([[intercept_gradient], coefficient_gradient]),
-        predictors=problem.compute_predictors(parameters),
         compute_hessian=partial(
             _compute_dropout_hessian, problem, mixture, block_losses, shared_penalty
         ),

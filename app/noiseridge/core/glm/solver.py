@@ -34,7 +34,7 @@ import numpy as np
 
 from noiseridge.core.costs import raise_if_cancelled
 from noiseridge.core.glm.hessian import InverseHessian
-from noiseridge.core.glm.objectives import LossEvaluation, Objective
+from noiseridge.core.glm.objectives import Hessian, LossEvaluation, Objective
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.glm.tolerances import STRICT_TOLERANCE, SolverTolerance
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -53,6 +53,8 @@ _UNRESOLVED_STEP_SIZE = 1e-4
 
 _MAX_SECANT_PAIR_COUNT = 10
 _HESSIAN_REFRESH_INTERVAL = 8  # The unit is iterations.
+# An earlier fit's Hessian is reused if no row's curvature has changed by a factor of over e.
+_MAX_REUSED_DRIFT = 1
 # Beyond ±25 a logistic row's curvature is below exp(-25), about 1e-11, so its drift matters less.
 _SATURATED_PREDICTOR = 25
 # A row is saturated (its fitted mean is almost at a bound) below this fraction of null_curvature.
@@ -66,15 +68,22 @@ _BACKTRACKING_DIVISOR = 3
 _WOLFE_SLOPE_FRACTION = 0.9
 
 
+# A Hessian, and the linear predictors at which it was computed.
+type HessianState = tuple[Hessian, Vector]
+
+
 class SolverResult(NamedTuple):
     """The minimizer if `converged` is true, and otherwise the last iterate."""
 
     parameters: Vector
     converged: bool
+    hessian_state: HessianState | None = None
 
 
 # The changes in the parameters and in the gradient over one iteration: s and y in L-BFGS.
 type _SecantPair = tuple[Vector, Vector]
+# The parameters, their linear predictors, and the loss there.
+type _Iterate = tuple[Vector, Vector, LossEvaluation]
 
 
 class _StepSize(NamedTuple):
@@ -99,6 +108,7 @@ def minimize_objective(
     ridge: float = 0.0,
     null_space: Matrix | None = None,
     is_change_negligible: Callable[[Vector, Vector], bool] = lambda before, after: True,
+    hessian_state: HessianState | None = None,
 ) -> SolverResult:
     """Return the parameters that minimize `objective` plus the ridge penalty, if they exist.
 
@@ -112,6 +122,7 @@ def minimize_objective(
             is constant, or None. Steps are orthogonal to them.
         is_change_negligible: An extra stopping condition for a loose `tolerance`. It receives the
             parameters before and after the step. A step within STRICT_TOLERANCE overrides it.
+        hessian_state: That of a fit of the same `objective` with another positive `ridge`.
     """
     # Without a ridge penalty, saturated rows are left out of the Hessian. If only they constrain
     # some direction, then the fit is diverging in it, and the singular Hessian ends the loop.
@@ -120,12 +131,14 @@ def minimize_objective(
     if not ridge:
         max_iteration_count = min(max_iteration_count, _MAX_ITERATION_COUNT_WITHOUT_RIDGE)
 
-    def invert_hessian(loss: LossEvaluation) -> InverseHessian | None:
-        hessian = loss.compute_hessian(min_curvature)
+    def invert_hessian(hessian: Hessian) -> InverseHessian | None:
         return hessian.build_inverse(ridge, null_space, tolerance.residual_tolerance)
 
-    parameters, loss = start, objective(start)
-    inverse_hessian, hessian_predictors = invert_hessian(loss), loss.predictors
+    parameters, predictors = start, problem.compute_predictors(start)
+    loss = objective(parameters, predictors)
+    if not (hessian_state and _measure_drift(predictors, hessian_state[1]) <= _MAX_REUSED_DRIFT):
+        hessian_state = loss.compute_hessian(min_curvature), predictors
+    inverse_hessian = invert_hessian(hessian_state[0])
     secant_pairs: deque[_SecantPair] = deque(maxlen=_MAX_SECANT_PAIR_COUNT)
     stalled_iteration_count = 0
 
@@ -137,15 +150,16 @@ def minimize_objective(
         # 1. Compute the step.
         gradient = _compute_penalized_gradient(parameters, loss, ridge)
         step = _compute_lbfgs_step(inverse_hessian, secant_pairs, gradient)
+        changes = problem.compute_predictors(step)
 
         # 2. Test for convergence.
-        step_size = _measure_step(problem, loss.predictors, step, gradient)
+        step_size = _measure_step(problem, predictors, changes, np.vdot(gradient, step))
         overall_size = max(step_size.maximum, step_size.root_mean_square)
         if overall_size <= STRICT_TOLERANCE.step_size or (
             overall_size <= tolerance.step_size
             and is_change_negligible(parameters, parameters - step)
         ):
-            return SolverResult(parameters - step, converged=True)
+            return SolverResult(parameters - step, converged=True, hessian_state=hessian_state)
         # A ridge penalty rules out divergence, so changes in saturated rows can then be ignored.
         is_stalled = (step_size.root_mean_square if ridge else overall_size) <= _STALLED_STEP_SIZE
         if is_stalled:
@@ -155,7 +169,15 @@ def minimize_objective(
 
         # 3. Search along the step.
         step_fraction = min(1, _MAX_INITIAL_STEP_SIZE / max(step_size.maximum, 1))
-        accepted = _search_line(objective, parameters, loss, ridge, step, step_fraction, tolerance)
+        accepted = _search_line(
+            objective,
+            (parameters, predictors, loss),
+            ridge,
+            step,
+            changes,
+            step_fraction,
+            tolerance,
+        )
         if accepted is None:
             if not secant_pairs:
                 is_unresolved = ridge > 0 and step_size.root_mean_square <= _UNRESOLVED_STEP_SIZE
@@ -165,16 +187,17 @@ def minimize_objective(
 
         # 4. Update the secant pairs and the Hessian. A quadratic loss has a constant Hessian.
         parameter_change = accepted[0] - parameters
-        parameters, loss = accepted
+        parameters, predictors, loss = accepted
         gradient_change = _compute_penalized_gradient(parameters, loss, ridge) - gradient
-        drift = _measure_predictor_drift(loss.predictors, hessian_predictors)
+        drift = _measure_drift(predictors, hessian_state[1])
         is_hessian_stale = drift > tolerance.max_predictor_drift and not problem.family.is_quadratic
         if is_hessian_stale:
             secant_pairs.clear()
         elif np.vdot(parameter_change, gradient_change) > 0:  # L-BFGS stays positive definite.
             secant_pairs.append((parameter_change, gradient_change))
         if is_hessian_stale or iteration % _HESSIAN_REFRESH_INTERVAL == 0:
-            inverse_hessian, hessian_predictors = invert_hessian(loss), loss.predictors
+            hessian_state = loss.compute_hessian(min_curvature), predictors
+            inverse_hessian = invert_hessian(hessian_state[0])
     return SolverResult(parameters, converged=False)
 
 
@@ -205,16 +228,16 @@ def _compute_lbfgs_step(
 
 
 def _measure_step(
-    problem: GlmProblem, predictors: Vector, step: Vector, gradient: Vector
+    problem: GlmProblem, predictors: Vector, changes: Vector, squared_decrement: float
 ) -> _StepSize:
-    """Return the size of the change that `step` makes in the current linear `predictors`."""
+    """Return the size of a step's `changes` in the current linear `predictors`.
+
+    `squared_decrement` is gradient @ step, which equals step' H step. Apart from penalty terms,
+    that is the mean over rows of curvature * change².
+    """
     scale = _compute_predictor_scale(problem)
-    changes = problem.compute_predictors(step)
-    changes /= np.abs(predictors) + scale
-    maximum = max(changes.max(), -changes.min())
-    # Since gradient = H step, gradient @ step is step' H step, the squared Newton decrement. Apart
-    # from penalty terms, that is the mean over rows of curvature * predictor_change².
-    root_mean_square = np.sqrt(abs(np.vdot(gradient, step)) / problem.null_curvature) / scale
+    maximum = np.max(np.abs(changes) / (np.abs(predictors) + scale))
+    root_mean_square = np.sqrt(abs(squared_decrement) / problem.null_curvature) / scale
     return _StepSize(float(maximum), float(root_mean_square))
 
 
@@ -230,7 +253,7 @@ def _compute_predictor_scale(problem: GlmProblem) -> float:
     return float(np.abs(problem.y - null_intercept).mean()) or 1.0
 
 
-def _measure_predictor_drift(predictors: Vector, hessian_predictors: Vector) -> float:
+def _measure_drift(predictors: Vector, hessian_predictors: Vector) -> float:
     """Return the largest change in a linear predictor since the Hessian was computed.
 
     A row's change is divided by the distance by which both values exceed _SATURATED_PREDICTOR.
@@ -244,32 +267,35 @@ def _measure_predictor_drift(predictors: Vector, hessian_predictors: Vector) -> 
 
 def _search_line(
     objective: Objective,
-    parameters: Vector,
-    loss: LossEvaluation,
+    iterate: _Iterate,
     ridge: float,
     step: Vector,
+    changes: Vector,
     step_fraction: float,
     tolerance: SolverTolerance,
-) -> tuple[Vector, LossEvaluation] | None:
-    """Return the first acceptable parameters along -`step` and their loss, or None if none is.
+) -> _Iterate | None:
+    """Return the first acceptable iterate along -`step`, or None if none is.
 
-    The first trial is `parameters - step_fraction * step`, and each later one is shorter.
+    The first trial subtracts `step_fraction * step`, and each later one is shorter. `changes` are
+    the linear predictors of `step`, which spare each trial a pass over the features.
     A trial is acceptable if it decreases the penalized loss. If the change is within the loss's
     numerical error, the slope decides instead: the trial must not be far past the line's minimum.
     """
+    parameters, predictors, loss = iterate
     descent_rate = np.vdot(_compute_penalized_gradient(parameters, loss, ridge), step)
     if not descent_rate > 0:  # The direction is not a descent direction, or it contains NaN.
         return None
     loss_error = np.exp(-tolerance.error_exponent) * (1 + abs(loss.value))
     for _ in range(_MAX_LINE_SEARCH_TRIAL_COUNT):
         trial = parameters - step_fraction * step
-        trial_loss = objective(trial)
+        trial_predictors = predictors - step_fraction * changes
+        trial_loss = objective(trial, trial_predictors)
         # Writing |a|² - |b|² as (a - b) @ (a + b) avoids cancellation.
         penalty_increase = ridge / 2 * np.vdot((trial - parameters)[1:], (trial + parameters)[1:])
         increase = trial_loss.value - loss.value + penalty_increase
         trial_descent_rate = np.vdot(_compute_penalized_gradient(trial, trial_loss, ridge), step)
         is_slope_acceptable = trial_descent_rate >= -_WOLFE_SLOPE_FRACTION * descent_rate
         if increase < -loss_error or (increase < loss_error and is_slope_acceptable):
-            return trial, trial_loss
+            return trial, trial_predictors, trial_loss
         step_fraction /= _BACKTRACKING_DIVISOR
     return None

@@ -76,7 +76,7 @@ class NoisyElements:
             return compute_gram(stacked)
         intercepts, elements = np.hsplit(stacked, [-self.z.shape[1]])
         matrix = self.to_matrix(elements)
-        gram = matrix.compute_gram(np.ones(len(stacked)), np.zeros(matrix.shape[1]))
+        gram = matrix.compute_gram(np.ones(len(stacked)))[1:, 1:]
         cross = intercepts.T @ matrix
         return np.block([[intercepts.T @ intercepts, cross], [cross.T, gram]])
 

@@ -11,7 +11,7 @@ from noiseridge.core.data.dataset import Rows
 from noiseridge.core.glm.fits import find_null_space
 from noiseridge.core.glm.objectives import make_exact_objective, make_normal_objective
 from noiseridge.core.glm.problem import GlmProblem
-from noiseridge.core.glm.solver import minimize_objective
+from noiseridge.core.glm.solver import HessianState, minimize_objective
 from noiseridge.core.glm.tolerances import (
     LOOSE_DOUBLE_TOLERANCE,
     LOOSE_SINGLE_TOLERANCE,
@@ -54,6 +54,7 @@ class PathFitter:
     start: Matrix | None
     _recent_fits: deque[_PathFit] = field(default_factory=lambda: deque(maxlen=2))
     _has_failed: bool = False
+    _hessian_state: HessianState | None = None
 
     def fit_next(self, regularization: Regularization) -> Matrix | None:
         """Return the parameters under `regularization`, or None if the fit does not converge."""
@@ -75,9 +76,11 @@ class PathFitter:
             else:
                 objective = make_exact_objective(problem, active_noise, tolerance)
             is_score_stable = partial(self._is_score_stable, tolerance)
+            reused = self._hessian_state if ridge and noise is None else None
             result = minimize_objective(
-                problem, objective, start, tolerance, ridge, null_space, is_score_stable
+                problem, objective, start, tolerance, ridge, null_space, is_score_stable, reused
             )
+            self._hessian_state = result.hessian_state
             if result.converged:
                 self._recent_fits.append(_PathFit(regularization.strength, result.parameters))
                 return result.parameters
