@@ -169,7 +169,9 @@ class SplitMatrix(FeatureMatrix):
     def shift_columns(self, shift: Vector) -> FeatureMatrix:
         if shift[~self.is_dense].any():
             return DenseMatrix(self.to_dense() - shift)
-        return replace(self, numbers=self.numbers - shift[self.dense_features])
+        # With a few columns, products are faster in column-major order.
+        numbers = np.subtract(self.numbers, shift[self.dense_features], order="F")
+        return replace(self, numbers=numbers)
 
     @override
     def divide_columns(self, divisors: Vector) -> SplitMatrix:

@@ -94,8 +94,8 @@ class ApproximateHessian:
         """Return whether to use a factorization instead of conjugate gradients."""
         (row_count, feature_count), size = self.x.shape, self.x.size
         is_small = feature_count <= min(_MAX_FACTORIZED_ROW_LENGTH, 2 * row_count + 64)
-        # With many rows of coded categories, the factor is smaller than the rows.
-        is_tall = feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
+        # With many rows of coded categories, the factor is much smaller than the rows.
+        is_tall = 4 * feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
         may_be_singular = not penalty.has_positive_diagonal_term
         return self.x.is_factorizable and (is_small or is_tall or may_be_singular)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from noiseridge.core.data.scaling import find_indicators
 from noiseridge.core.glm.problem import GlmProblem
 from noiseridge.core.noise import NoiseKind
 from noiseridge.core.numerics.arrays import Vector
@@ -51,10 +52,12 @@ def create_ridge_grid(problem: GlmProblem, class_count: int) -> GeometricGrid:
     """Return the initial lambdas. Targets with the same features get the same `unit`."""
     link = choose_link(class_count, None)
     curvature = select_fit(problem, link, 0).null_curvature / (class_count if link else 1)
-    x, mean_squares = problem.regressors.x, _get_mean_squares(problem)
-    unit, typical_square = float(mean_squares.max()), np.median(mean_squares)
-    if not x.is_dense.all() and x.size and not problem.scaled.centered:
-        # Most sparse features are rare, so their mean squares say little about their values.
+    x, scaled, mean_squares = problem.regressors.x, problem.scaled, _get_mean_squares(problem)
+    # Most indicators and sparse features are rare, so their mean squares understate their values.
+    is_indicator = find_indicators(scaled.means, np.sqrt(scaled.variances))[scaled.active]
+    squares = np.where(is_indicator, 1, mean_squares) if is_indicator.any() else mean_squares
+    unit, typical_square = float(mean_squares.max()), np.median(squares)
+    if not x.is_dense.all() and x.size and not scaled.centered:
         squares = problem.regressors.squares.to_sparse().data
         typical_square = np.median(squares[squares != 0])
     weakest = _WEAKEST_RIDGE_FACTOR * curvature * typical_square / len(problem.y)

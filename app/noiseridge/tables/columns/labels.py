@@ -23,13 +23,11 @@ class LabelColumn:
 
     Attributes:
         codes: Each row's index into `texts` and `levels`, numbered in order of first appearance.
-        first_rows: The row in which each distinct cell first appears.
         texts: The label of each distinct cell, as error messages quote it.
         levels: The level of each distinct cell, or None if the cell is a missing value.
     """
 
     codes: Indices
-    first_rows: Indices
     texts: list[str]
     levels: list[str | None]
 
@@ -53,9 +51,13 @@ class LabelColumn:
     def count_labels(self) -> dict[str, Occurrence]:
         """Return the occurrence of each label, stopping once `MAX_LEVEL_COUNT` is exceeded."""
         counts = np.bincount(self.codes)
+        # A code first appears where the running maximum first reaches it.
+        first_rows = np.searchsorted(
+            np.maximum.accumulate(self.codes), np.arange(len(counts), dtype=self.codes.dtype)
+        )
         occurrences: dict[str, Occurrence] = {}
         for text, level, count, row in zip(
-            self.texts, self.levels, counts.tolist(), self.first_rows.tolist(), strict=True
+            self.texts, self.levels, counts.tolist(), first_rows.tolist(), strict=True
         ):
             if level is not None:
                 occurrences.setdefault(text, Occurrence(0, row, text)).count += count
@@ -78,13 +80,7 @@ def parse_labels(
     markers, are skipped if `is_verbatim`. They are also skipped for a cell that equals one of
     `model_levels`, so that a model trained in memory finds its levels in a file.
     """
-    # Only the distinct cells are converted to text.
-    encoded = cells.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
-    codes = np.from_dlpack(encoded.indices)  # `to_numpy` would import pandas, if it is installed.
-    # A code first appears where the running maximum first reaches it.
-    first_rows = np.searchsorted(
-        np.maximum.accumulate(codes), np.arange(len(encoded.dictionary), dtype=codes.dtype)
-    )
+    encoded = cells.cast(pl.String).rechunk().to_arrow().dictionary_encode(null_encoding="encode")
     file_markers = set(map(to_category_level, read_options.get_missing_markers()))
     user_markers = {
         to_category_level(str(marker).strip()) for marker in read_options.missing_values
@@ -92,7 +88,7 @@ def parse_labels(
     is_float = cells.dtype.is_float()
     texts: list[str] = []
     levels: list[str | None] = []
-    for cell in cells.gather(first_rows).cast(pl.String).to_list():
+    for cell in encoded.dictionary.to_pylist():
         if cell is not None and (is_verbatim or cell in model_levels):
             text = level = cell
             is_missing = bool(user_markers) and to_category_level(text.strip()) in user_markers
@@ -105,4 +101,5 @@ def parse_labels(
             is_missing = level in file_markers
         texts.append(text)
         levels.append(None if is_missing else level)
-    return LabelColumn(codes, first_rows, texts, levels)
+    # pyarrow's `to_numpy` would import pandas, if it is installed.
+    return LabelColumn(np.from_dlpack(encoded.indices), texts, levels)
