@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         if command != "serve":  # uvicorn has its own signal handlers.
             process.exit_on_termination()
-            gc.set_threshold(100_000)  # Collections would add a tenth to the time of the imports.
+            gc.set_threshold(10**6)  # Collections would add a tenth to the time of the imports.
     try:
         arguments = _build_parser(command).parse_args(argv)
         if "output" in arguments:

@@ -1,6 +1,7 @@
 """Lazy imports keep the start of the command line fast."""
 
 import json
+import math
 import subprocess
 import sys
 
@@ -39,8 +40,12 @@ def test_parser_loads_only_its_command(command, unexpected_modules):
     assert unexpected_modules.isdisjoint(loaded_modules)
 
 
-def test_predict_on_a_text_file_loads_neither_scipy_nor_pandas(tmp_path):
+@pytest.mark.parametrize(
+    ("family", "expected"), [("gaussian", 1.41), ("binomial", 1 / (1 + math.exp(-1.41)))]
+)
+def test_predict_on_a_text_file_loads_neither_scipy_nor_pandas(tmp_path, family, expected):
     model = EXAMPLE_MODEL | {
+        "family": family,
         "columns": ["a", "zone"],
         "feature_names": ["a", "zone=north"],
         "categories": {"zone": ["north"]},
@@ -50,5 +55,5 @@ def test_predict_on_a_text_file_loads_neither_scipy_nor_pandas(tmp_path):
     script = "import sys, noiseridge.cli as cli; cli.main(); print(*sys.modules)"
     command = [sys.executable, "-c", script, "predict", "model.json", "new.csv"]
     output = subprocess.check_output(command, text=True, cwd=tmp_path).split()
-    assert float(output[1]) == pytest.approx(1.41)
+    assert float(output[1]) == pytest.approx(expected)
     assert {"scipy", "pandas"}.isdisjoint(output)

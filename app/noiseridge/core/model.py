@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-lazy from scipy.special import log_expit, log_softmax, softmax
 
 from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.glm.families import Family
@@ -37,10 +36,8 @@ class LinearModel:
 
     def compute_means(self, predictors: Matrix) -> Matrix:
         """Return the fitted means. One-vs-rest probabilities are normalized to sum to 1."""
-        if self.link == "softmax":
-            return softmax(predictors, axis=1)
-        if self.link == "one_vs_rest":
-            return softmax(log_expit(predictors), axis=1)
+        if self.link:
+            return np.exp(self.compute_log_probabilities(predictors))
         return self.family.compute_mean(predictors)
 
     def compute_deviances(self, predictors: Matrix, y: Vector) -> Vector:
@@ -55,9 +52,13 @@ class LinearModel:
         """Return a classifier's log probabilities, with shape (row_count, class_count)."""
         if self.link is None:
             predictors = np.hstack([-predictors, predictors])
-        logits = predictors if self.link == "softmax" else log_expit(predictors)
+        # scipy.special has these functions, but its import would add a third to a command's time.
+        logits = predictors if self.link == "softmax" else -np.logaddexp(0, -predictors)
         # In column-major order, numpy reduces over the classes several times faster.
-        return log_softmax(np.asfortranarray(logits), axis=1)
+        shifted: Matrix = np.array(logits, order="F")
+        shifted -= shifted.max(axis=1, keepdims=True)
+        shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        return shifted
 
     def predict_classes(self, predictors: Matrix) -> Indices:
         """Return the index of each row's most probable class. A single fit is of 1 against 0."""

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import override
 
 import numpy as np
-lazy from scipy.special import entr, expit
+lazy from scipy.special import entr
 
 from noiseridge.core.glm.predictor import ExpectedLoss, NoisyPredictor
 from noiseridge.core.glm.quadrature import compute_expected_logistic_loss
@@ -116,7 +116,7 @@ class BinomialFamily(Family):
 
     @override
     def compute_mean(self, t: Matrix) -> Matrix:
-        return expit(t)
+        return 1 / (1 + np.exp(np.minimum(-t, MAX_MEAN_EXPONENT)))
 
     @override
     def compute_null_predictor(self, y: Vector, weights: Vector) -> float:

@@ -30,6 +30,7 @@ class RequestModel(BaseModel):
     """The base class of request schemas. Values are not coerced, and unknown fields are errors."""
 
     model_config = ConfigDict(
+        defer_build=True,  # A command uses only a few of the schemas that it imports.
         strict=True,
         extra="forbid",
         allow_inf_nan=False,
@@ -42,6 +43,7 @@ class ResponseModel(BaseModel):
     """The base class of response schemas, which can be built from any object's attributes."""
 
     model_config = ConfigDict(
+        defer_build=True,
         from_attributes=True,
         validate_by_name=True,
         serialize_by_alias=True,
