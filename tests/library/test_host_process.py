@@ -150,16 +150,10 @@ def test_forked_child_works_or_names_the_start_method(statement):
 @pytest.mark.parametrize("shape", [(70, 40), (40, 70), (1, 1)])
 def test_factorizations_without_the_gil_match_scipy(shape):
     matrix = np.random.default_rng(0).normal(size=shape)
-    actual = [*lapack.factorize_qr(matrix), *lapack.factorize_pivoted_qr(matrix)]
-    expected = [
-        *scipy.linalg.qr(matrix, mode="economic"),
-        *scipy.linalg.qr(matrix, mode="economic", pivoting=True),
-    ]
+    actual = [*lapack.factorize_pivoted_qr(matrix)]
+    expected = [*scipy.linalg.qr(matrix, mode="economic", pivoting=True)]
     if shape[0] >= shape[1]:
-        actual += [lapack.compute_orthogonal_complement(matrix), lapack.compute_row_pivots(matrix)]
-        expected += [
-            scipy.linalg.qr(matrix)[0][:, shape[1] :],
-            np.argsort(scipy.linalg.lu(matrix, p_indices=True)[0]),
-        ]
+        actual.append(lapack.compute_row_pivots(matrix))
+        expected.append(np.argsort(scipy.linalg.lu(matrix, p_indices=True)[0]))
     for actual_factor, expected_factor in zip(actual, expected, strict=True):
         np.testing.assert_allclose(actual_factor, expected_factor, atol=1e-12)

@@ -159,7 +159,7 @@ def _has_counts(source: Source, options: CorrectionOptions) -> bool:
     """Return whether each row stands for equal observations. A rate is one mean of many."""
     if not source.has_weights or source.weight_kind != "counts":
         return False
-    dataset = source.dataset
+    dataset = None if options.family == "gaussian" else source.dataset
     return not (dataset and is_proportion_or_rate(load_targets(dataset)[0], options.family))
 
 

@@ -25,9 +25,9 @@ from noiseridge.core.glm.tolerances import (
 from noiseridge.core.linear.solvers import solve_least_squares
 from noiseridge.core.noise import Noise
 from noiseridge.core.noise.penalty import PenaltyMatrix
-from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
+from noiseridge.core.numerics.linalg import compute_orthogonal_complement
 
 # This keeps the weights of saturated rows positive when the degrees of freedom are computed.
 _MIN_DF_CURVATURE = 1e-100
@@ -121,7 +121,7 @@ def find_null_space(problem: GlmProblem, noise: Noise | None, ridge: float) -> M
     basis = compute_basis(matrix, scaled.tolerance)
     if basis.right is None or basis.rank == active_count:
         return None
-    return lapack.compute_orthogonal_complement(basis.right).T
+    return compute_orthogonal_complement(basis.right).T
 
 
 def compute_quadratic_penalty(
@@ -134,7 +134,14 @@ def compute_quadratic_penalty(
     predictors = problem.compute_predictors(parameters)
     curvatures = problem.family.compute_loss(predictors, problem.y).curvature
     variance = noise.select_active_features(scaled).compute_variance()
-    return compute_noise_penalty(problem, variance, curvatures).expand_features(scaled.active)
+    penalty, expand = (
+        compute_noise_penalty(problem, variance, curvatures),
+        scaled.expand_to_all_features,
+    )
+    remainder, root = penalty.split_low_rank()
+    if remainder.is_diagonal:
+        return PenaltyMatrix.from_root(expand(root.T).T, expand(remainder.diagonal))
+    return PenaltyMatrix.from_matrix(expand(expand(penalty.to_dense()).T))
 
 
 def compute_df(problem: GlmProblem, noise: Noise | None, ridge: float, parameters: Vector) -> float:

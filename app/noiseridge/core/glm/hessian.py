@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -77,14 +77,18 @@ class ApproximateHessian:
             return None
         if not self._should_factorize(penalty):
             return self._build_iterative_inverse(penalty, residual_tolerance)
-        inverse = (
-            self._build_cholesky_inverse(penalty) if penalty.has_positive_diagonal_term else None
+        upper = self._factorize_gram(penalty) if penalty.has_positive_diagonal_term else None
+        if upper is None and (upper := self._factorize_roots(penalty, null_space)) is None:
+            # A ridge can be below the rounding error of the columns, but a minimum still exists.
+            return self._build_iterative_inverse(penalty, residual_tolerance) if ridge else None
+        return lambda gradient: np.append(
+            np.zeros(self._free.start), lapack.solve_cholesky(upper, gradient[self._free])
         )
-        inverse = inverse or self._build_qr_inverse(penalty, null_space)
-        if inverse is None and ridge:
-            # The ridge is below the rounding error of the columns, but a minimum still exists.
-            return self._build_iterative_inverse(penalty, residual_tolerance)
-        return inverse
+
+    @property
+    def _free(self) -> slice:
+        """The parameters that are fitted."""
+        return slice(0 if self.has_intercept else 1, None)
 
     @cached_property
     def _gram(self) -> Matrix:
@@ -99,47 +103,36 @@ class ApproximateHessian:
         may_be_singular = not penalty.has_positive_diagonal_term
         return self.x.is_factorizable and (is_small or is_tall or may_be_singular)
 
-    def _build_cholesky_inverse(self, penalty: PenaltyMatrix) -> InverseHessian | None:
-        """Return a solver that factorizes the Hessian itself, or None if it is ill-conditioned.
+    def _factorize_gram(self, penalty: PenaltyMatrix) -> Matrix | None:
+        """Return the Cholesky factor of the free parameters, or None if it is ill-conditioned.
 
         This is several times faster than QR, and usually accurate with a diagonal penalty.
         """
         matrix = self._gram.copy()
         matrix[1:, 1:] += penalty.to_dense()
-        free = slice(0 if self.has_intercept else 1, None)
-        upper, diagonal = lapack.factorize_cholesky(matrix[free, free]), np.diag(matrix)[free]
-        if upper is None or not (np.diag(upper) ** 2 > _MIN_CHOLESKY_PIVOT * diagonal).all():
-            return None
-        return lambda gradient: np.append(
-            np.zeros(free.start), lapack.solve_cholesky(upper, gradient[free])
-        )
+        upper = lapack.factorize_cholesky(matrix[self._free, self._free])
+        min_squares = _MIN_CHOLESKY_PIVOT * np.diag(matrix)[self._free]
+        return upper if upper is not None and (np.diag(upper) ** 2 > min_squares).all() else None
 
-    def _build_qr_inverse(
-        self, penalty: PenaltyMatrix, null_space: Matrix | None
-    ) -> InverseHessian | None:
-        """Return a solver that uses the QR factorization of the Hessian's stacked square roots."""
-        row_count, feature_count = self.x.shape
-        summary = summarize_rows(Rows(self.x, np.zeros((row_count, 1)), self.weights))
-        means = summary.means[summary.feature_slice]
-        roots = [summary.centered_factor[:, summary.feature_slice]]
-        if not self.has_intercept:
-            roots.append(np.sqrt(summary.total_weight) * means[None])
-        roots.append(penalty.compute_root())
+    def _factorize_roots(self, penalty: PenaltyMatrix, null_space: Matrix | None) -> Matrix | None:
+        """Return that factor by QR of the stacked square roots, or None if it is singular."""
+        summary = summarize_rows(Rows(self.x, np.zeros((len(self.weights), 1)), self.weights))
+        means_row = np.sqrt(summary.total_weight) * np.r_[1, summary.means[summary.feature_slice]]
+        roots = [means_row[None, 1:]] if not self.has_intercept else []
+        roots += [summary.centered_factor[:, summary.feature_slice], penalty.compute_root()]
         column_norms = compute_column_norms(np.vstack(roots))
         if null_space is not None:
             # Curvature in the null space, on the scale of the columns, makes the matrix invertible.
             roots.append(null_space * (np.abs(null_space) @ column_norms)[:, None])
+        upper = np.linalg.qr(np.vstack(roots), mode="r")
         # A singular penalty may leave fewer rows than columns.
-        roots.append(np.zeros((max(feature_count - sum(map(len, roots)), 0), feature_count)))
-        stacked = np.vstack(roots)
-        upper = np.zeros((0, 0))
-        if feature_count:
-            factorized = lapack.factorize_leading_columns(stacked, feature_count)
-            upper = np.triu(factorized[:feature_count])
-        if not (np.abs(np.diag(upper)) > ARITHMETIC_ROUNDING * column_norms).all():
+        if (
+            len(upper) < len(column_norms)
+            or not (np.abs(np.diag(upper)) > ARITHMETIC_ROUNDING * column_norms).all()
+        ):
             return None
-        return self._extend_to_intercept(
-            means * self.has_intercept, partial(lapack.solve_cholesky, upper)
+        return (
+            np.vstack([means_row, np.pad(upper, ((0, 0), (1, 0)))]) if self.has_intercept else upper
         )
 
     def _build_iterative_inverse(
@@ -161,30 +154,10 @@ class ApproximateHessian:
             product: Vector = (data_term + penalty.apply_to(coefficients)) / scales
             return product
 
-        def solve_centered(gradient: Vector) -> Vector:
-            solution = solve_iteratively(
-                apply_scaled_hessian, gradient / scales, residual_tolerance
-            )
-            solution /= scales
-            return solution
-
-        return self._extend_to_intercept(means, solve_centered)
-
-    def _extend_to_intercept(
-        self, means: Vector, solve_centered: Callable[[Vector], Vector]
-    ) -> InverseHessian:
-        """Return a solver for all parameters, given `solve_centered` for the coefficients.
-
-        Centering the columns at `means` decouples the intercept from the coefficients. Without an
-        intercept, `means` must be zero.
-        """
-        total_weight = self.weights.sum()
-
         def solve_system(gradient: Vector) -> Vector:
-            step = np.zeros(len(gradient))
-            step[1:] = solve_centered(gradient[1:] - gradient[0] * means)
-            if self.has_intercept:
-                step[0] = gradient[0] / total_weight - means @ step[1:]
-            return step
+            # Centering the columns at `means` decouples the intercept from the coefficients.
+            centered = (gradient[1:] - gradient[0] * means) / scales
+            step = solve_iteratively(apply_scaled_hessian, centered, residual_tolerance) / scales
+            return np.append(self.has_intercept * gradient[0] / weights.sum() - means @ step, step)
 
         return solve_system

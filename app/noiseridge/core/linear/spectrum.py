@@ -11,7 +11,7 @@ from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.accurate_svd import compute_accurate_svd
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.basis import compute_basis
-from noiseridge.core.numerics.linalg import compute_column_norms
+from noiseridge.core.numerics.linalg import compute_column_norms, compute_orthogonal_complement
 from noiseridge.core.numerics.matrix_product import MatrixProduct
 from noiseridge.core.numerics.rounding import ARITHMETIC_ROUNDING
 
@@ -215,8 +215,8 @@ def _decompose_correlated(a: Matrix, tolerance: Vector, root: Matrix) -> _Compon
     free_count, free_rank = free_directions.shape
     if free_rank < free_count:
         # Project out the null space shared by the data and the penalty, for the minimum norm.
-        complement = lapack.compute_orthogonal_complement(free_directions)
-        null_space = lapack.factorize_qr(transform[:, penalty_rank:] @ complement)[0]
+        complement = compute_orthogonal_complement(free_directions)
+        null_space = np.linalg.qr(transform[:, penalty_rank:] @ complement).Q
         directions -= null_space @ (null_space.T @ directions)
     return u, d, MatrixProduct(directions)
 

@@ -7,9 +7,12 @@ import numpy as np
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.linear.spectrum import compute_spectrum
-from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Matrix, Vector
-from noiseridge.core.numerics.linalg import compute_leading_signs, make_orthonormal
+from noiseridge.core.numerics.linalg import (
+    compute_leading_signs,
+    compute_orthogonal_complement,
+    make_orthonormal,
+)
 
 
 @dataclass(frozen=True)
@@ -72,5 +75,5 @@ def compute_left_vectors(design: Design, dataset: Dataset, directions: Matrix) -
 
 def _extend_to_orthogonal(columns: Matrix) -> Matrix:
     """Return a square orthogonal matrix that starts with the orthonormal `columns`."""
-    complement = lapack.compute_orthogonal_complement(columns)
+    complement = compute_orthogonal_complement(columns)
     return np.hstack([columns, complement * compute_leading_signs(complement)])

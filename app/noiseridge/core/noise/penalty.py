@@ -59,10 +59,6 @@ class PenaltyMatrix:
         """Return the submatrix of the features in `mask`."""
         return PenaltyMatrix(self.diagonal[mask])
 
-    def expand_features(self, mask: Mask) -> PenaltyMatrix:
-        """Return the matrix that is P on the features in `mask`, and 0 on the others."""
-        return PenaltyMatrix(_expand_columns(self.diagonal, mask))
-
     def scale_by(self, factor: float) -> PenaltyMatrix:
         """Return `factor` * P, for a nonnegative `factor`."""
         return PenaltyMatrix(self.diagonal * factor)
@@ -119,12 +115,6 @@ class _LowRankPenalty(PenaltyMatrix):
         return PenaltyMatrix.from_root(self.root[:, mask], self.independent[mask])
 
     @override
-    def expand_features(self, mask: Mask) -> PenaltyMatrix:
-        return PenaltyMatrix.from_root(
-            _expand_columns(self.root, mask), _expand_columns(self.independent, mask)
-        )
-
-    @override
     def scale_by(self, factor: float) -> PenaltyMatrix:
         return PenaltyMatrix.from_root(self.root * np.sqrt(factor), self.independent * factor)
 
@@ -159,11 +149,6 @@ class _DensePenalty(PenaltyMatrix):
         return PenaltyMatrix.from_matrix(self.elements[np.ix_(mask, mask)])
 
     @override
-    def expand_features(self, mask: Mask) -> PenaltyMatrix:
-        expanded_columns = _expand_columns(self.elements, mask)
-        return PenaltyMatrix.from_matrix(_expand_columns(expanded_columns.T, mask))
-
-    @override
     def scale_by(self, factor: float) -> PenaltyMatrix:
         return _DensePenalty(self.diagonal * factor, self.elements * factor)
 
@@ -184,13 +169,6 @@ class _DensePenalty(PenaltyMatrix):
     @override
     def compute_root(self) -> Matrix:
         return compute_covariance_root(self.elements)
-
-
-def _expand_columns(values: Matrix, mask: Mask) -> Matrix:
-    """Return `values` (..., selected_count) with a zero column wherever `mask` is false."""
-    expanded = np.zeros((*values.shape[:-1], len(mask)))
-    expanded[..., mask] = values
-    return expanded
 
 
 def find_common_value(values: Vector) -> float | None:

@@ -51,10 +51,7 @@ def compute_basis(a: Matrix, tolerance: Vector) -> Basis:
 
 def _try_full_column_rank(a: Matrix, tolerance: Vector) -> Basis | None:
     """Return the unpivoted QR of the tall matrix `a`, or None if it may be rank deficient."""
-    if np.tril(a, -1).any():
-        left, core = lapack.factorize_qr(a)
-    else:
-        left, core = np.eye(*a.shape), a[: a.shape[1]]
+    left, core = np.linalg.qr(a)
     if not np.diag(core).all():
         return None
     # The norm of the inverse bounds the reciprocal of the smallest singular value.
@@ -102,5 +99,5 @@ def _factorize_graded_qr(tall: Matrix) -> tuple[Matrix, Matrix, Indices]:
     """
     _, column_pivots = lapack.compute_pivoted_upper(tall)
     row_pivots = lapack.compute_row_pivots(tall[:, column_pivots])
-    q, r = lapack.factorize_qr(tall[np.ix_(row_pivots, column_pivots)])
+    q, r = np.linalg.qr(tall[np.ix_(row_pivots, column_pivots)])
     return q[np.argsort(row_pivots)], r, column_pivots

@@ -53,28 +53,19 @@ def factorize_leading_columns(tall: Matrix, column_count: int) -> Matrix:
     return a
 
 
-def factorize_qr(matrix: Matrix) -> tuple[Matrix, Matrix]:
-    """Return Q (m, k) and R (k, n) with Q R = `matrix` (m, n), where k = min(m, n)."""
-    reflectors, tau, _ = _compute_reflectors(matrix, pivoting=False)
-    return _form_q(reflectors, tau, len(tau)), np.triu(reflectors[: len(tau)])
-
-
 def factorize_pivoted_qr(matrix: Matrix) -> tuple[Matrix, Matrix, Indices]:
-    """Return Q, R and the column pivots, with Q R = `matrix`[:, pivots], as in `factorize_qr`."""
-    reflectors, tau, pivots = _compute_reflectors(matrix, pivoting=True)
-    return _form_q(reflectors, tau, len(tau)), np.triu(reflectors[: len(tau)]), pivots
+    """Return Q (m, k), R (k, n) and the pivots: Q R = `matrix`[:, pivots], and k = min(m, n)."""
+    reflectors, tau, pivots = _compute_reflectors(matrix)
+    q, work = reflectors[:, : len(tau)].copy("F"), np.empty(_MAX_BLOCK_SIZE * len(tau))
+    if q.size:
+        _call_routine("dorgqr", *q.shape, len(tau), q, len(q), tau, work, len(work))
+    return q, np.triu(reflectors[: len(tau)]), pivots
 
 
 def compute_pivoted_upper(matrix: Matrix) -> tuple[Matrix, Indices]:
     """Return R and the column pivots of `factorize_pivoted_qr`, without the cost of Q."""
-    reflectors, tau, pivots = _compute_reflectors(matrix, pivoting=True)
+    reflectors, tau, pivots = _compute_reflectors(matrix)
     return np.triu(reflectors[: len(tau)]), pivots
-
-
-def compute_orthogonal_complement(columns: Matrix) -> Matrix:
-    """Return m - k orthonormal columns that are orthogonal to the independent `columns` (m, k)."""
-    reflectors, tau, _ = _compute_reflectors(columns, pivoting=False)
-    return _form_q(reflectors, tau, len(columns))[:, columns.shape[1] :]
 
 
 def compute_row_pivots(tall: Matrix) -> Indices:
@@ -88,28 +79,14 @@ def compute_row_pivots(tall: Matrix) -> Indices:
     return np.array(order)
 
 
-def _compute_reflectors(matrix: Matrix, *, pivoting: bool) -> tuple[Matrix, Vector, Indices]:
+def _compute_reflectors(matrix: Matrix) -> tuple[Matrix, Vector, Indices]:
     """Return R with the Householder vectors below it, their scale factors, and the column order."""
     a = np.array(matrix, float, order="F")
     m, n = a.shape
     tau, work = np.empty(min(m, n)), np.empty((_MAX_BLOCK_SIZE + 2) * (n + 1))
-    if pivoting and a.size:
-        pivots = np.zeros(n, np.intc)  # Zero marks a column as free to move.
-        _call_routine("dgeqp3", m, n, a, m, pivots, tau, work, len(work))
-        return a, tau, pivots - 1
-    if a.size:
-        _call_routine("dgeqrf", m, n, a, m, tau, work, len(work))
-    return a, tau, np.arange(n)
-
-
-def _form_q(reflectors: Matrix, tau: Vector, column_count: int) -> Matrix:
-    """Return the first `column_count` columns of the product of the Householder `reflectors`."""
-    q = np.zeros((len(reflectors), column_count), order="F")
-    q[:, : len(tau)] = reflectors[:, : len(tau)]
-    if q.size:
-        work = np.empty(_MAX_BLOCK_SIZE * column_count)
-        _call_routine("dorgqr", *q.shape, len(tau), q, len(q), tau, work, len(work))
-    return q
+    pivots = np.zeros(n, np.intc)  # Zero marks a column as free to move.
+    _call_routine("dgeqp3", m, n, a, max(m, 1), pivots, tau, work, len(work))
+    return a, tau, pivots - 1
 
 
 def decompose_tridiagonal(symmetric: Matrix) -> tuple[Vector, Matrix, Callable[[Matrix], None]]:

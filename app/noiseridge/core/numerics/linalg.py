@@ -114,6 +114,11 @@ def make_orthonormal(columns: Matrix, weights: Vector | None = None) -> Matrix:
     return multiply_matrices(columns, lapack.invert_upper(upper))
 
 
+def compute_orthogonal_complement(columns: Matrix) -> Matrix:
+    """Return m - k orthonormal columns that are orthogonal to the independent `columns` (m, k)."""
+    return np.linalg.qr(columns, mode="complete").Q[:, columns.shape[1] :]
+
+
 def compute_leading_signs(vectors: Matrix) -> Vector:
     """Return the sign of each column's largest entry in magnitude, or of the first in a tie."""
     if not vectors.size:

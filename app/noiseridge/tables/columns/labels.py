@@ -33,18 +33,14 @@ class LabelColumn:
 
     def match_rows(self, predicate: Callable[[str | None], bool]) -> Mask:
         """Return the mask of the rows whose level satisfies `predicate`."""
-        mask: Mask = np.array(list(map(predicate, self.levels)), bool)[self.codes]
+        mask: Mask = np.array(list(map(predicate, self.levels)), bool).take(self.codes)
         return mask
 
     def find_missing_rows(self) -> Mask:
-        if None not in self.levels:
-            return np.zeros(len(self.codes), bool)
         return self.match_rows(lambda level: level is None)
 
     def collect_levels(self, row_mask: Mask) -> set[str]:
         """Return the levels that occur in the rows of `row_mask`."""
-        if row_mask.all():  # Every code occurs in some row.
-            return {level for level in self.levels if level is not None}
         used_codes = np.flatnonzero(np.bincount(self.codes[row_mask])).tolist()
         return {level for code in used_codes if (level := self.levels[code]) is not None}
 

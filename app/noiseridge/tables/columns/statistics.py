@@ -185,12 +185,7 @@ def compute_row_magnitude(values: Matrix) -> Vector:
 
 
 def merge_statistics(parts: Sequence[ColumnStatistics]) -> ColumnStatistics:
-    """Return the statistics of all rows, given those of consecutive ranges of rows.
-
-    The result may be the only one of `parts`, so it must not be modified.
-    """
-    if len(parts) == 1:
-        return parts[0]
+    """Return the statistics of all rows, given those of consecutive ranges of rows."""
     merged = ColumnStatistics.create_empty(len(parts[0].totals.sums))
     for part in parts:
         merged.append_rows(part)
