@@ -169,6 +169,17 @@ def test_damaged_imputation_parameters_are_rejected(change):
     assert "imputation" in problem["detail"]
 
 
+def test_row_that_violates_an_exact_relation_gets_no_distant_imputed_value():
+    base, small = np.random.default_rng(0).normal(size=(2, 300))
+    x = np.column_stack([base, 2 * base, base + small / 1000, small])
+    # The first row implies 500 for the last column, and contradicts the second column.
+    filled = fit_array_imputer(x).fill_missing(
+        np.array([[0, 1, 0.5, np.nan], [0, 0, 0.006, np.nan]])
+    )
+    assert filled[0, 3] == pytest.approx(small.max() + np.ptp(small) / 4)
+    assert filled[1, 3] == pytest.approx(6, abs=0.1)
+
+
 def test_sample_is_bounded_and_independent_of_the_blocks(monkeypatch):
     monkeypatch.setattr("noiseridge.tables.imputation.get_sample_size", lambda _: 100)
     sample_sizes = []

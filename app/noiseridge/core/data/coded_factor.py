@@ -138,9 +138,9 @@ def _factorize_indicators(
 ) -> _IndicatorFactor | None:
     """Return the factorization of the indicators `x`, or None if their rank is not certain."""
     indicators, lengths = x.to_sparse(), x.count_row_elements()
-    positions = strata.indices.repeat(lengths), indicators.indices
+    cells = strata.indices.repeat(lengths), indicators.indices
     shape = len(strata.weights), x.shape[1]
-    means = sparse.coo_array((strata.averaging.data.repeat(lengths), positions), shape).toarray()
+    means = sparse.coo_array((strata.averaging.data.repeat(lengths), cells), shape).toarray()
     if not indicators.nnz:
         return _IndicatorFactor(indicators, np.arange(0), np.eye(0), means, means[:0])
     counts = x.compute_gram(weights)[1:, 1:]

@@ -12,6 +12,9 @@ from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 _RANGE_MARGIN = 0.25
 # It is an outlier unless the other columns predict its distance from the mean to this fraction.
 _MAX_RELATIVE_ERROR = 0.25
+# A row with a larger squared Mahalanobis distance for each observed value gets no distant imputed
+# values. A lower bound would also clip the saturated channels of a spectrum.
+_MAX_SQUARED_DISTANCE = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,17 @@ class Imputer:
         if len(rows := np.flatnonzero(is_distant.any(axis=1))):
             is_outlier = self._find_outliers(z[rows], missing[rows], is_distant[rows])
             z[rows] = np.where(is_outlier, clipped[rows], z[rows])
-        return self.covariance.complete_rows(z, missing)
+        completed = self.covariance.complete_rows(z, missing)
+        if isinstance(self.covariance, DenseCovariance):
+            # A row that violates a nearly exact relation would amplify its error without bound.
+            clipped = np.clip(completed, *self._bounds)
+            rows = np.flatnonzero((missing & (clipped != completed)).any(axis=1))
+            squared_distances = np.vecdot(
+                completed[rows] @ self.covariance.precision, completed[rows]
+            )
+            rows = rows[squared_distances > _MAX_SQUARED_DISTANCE * (~missing[rows]).sum(axis=1)]
+            completed[rows] = clipped[rows]
+        return completed
 
     @cached_property
     def _bounds(self) -> Matrix:

@@ -38,11 +38,11 @@ class RegressorRows(NamedTuple):
 
     def compute_gram(self, weights: Vector) -> Matrix:
         """Return the sum of weight * d d' over the rows, for nonnegative `weights`."""
-        gram, center = self.x.compute_gram(weights), np.r_[0, self.center]
+        gram, center = self.x.compute_gram(weights), np.append(0, self.center)
         # Only indicators are centered after the product, and their means are not large.
         correction = np.outer(gram[0] - gram[0, 0] / 2 * center, center)
-        free = slice(1 - self.intercept_count, None)
-        return (gram - correction - correction.T)[free, free]
+        gram -= correction + correction.T
+        return gram[1 - self.intercept_count :, 1 - self.intercept_count :]
 
     def to_dense(self) -> Matrix:
         return np.pad(
