@@ -11,7 +11,6 @@ from noiseridge.core.data.scaling import Scaling
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.imputation.imputer import Imputer
 from noiseridge.core.numerics.arrays import Indices
-from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT
 from noiseridge.limits import check_shape_limit
 from noiseridge.refusals import InvalidInputError, Note
 
@@ -22,7 +21,7 @@ DecimalSeparator = Literal[".", ","]
 
 # From this magnitude on, different integers can have the same float64 value.
 MIN_INEXACT_INTEGER = 2**53
-# Below this, dense products are as fast as work on codes, unless memory bandwidth limits them.
+# Below this, dense products are as fast as work on codes.
 _MIN_CODED_FEATURE_COUNT = 64
 
 
@@ -81,16 +80,10 @@ class Columns:
         """The number of features that a request and a response list."""
         return len(self.features) - len(self.flagged_columns)
 
-    def should_use_codes(self, iterated_row_count: int = 0) -> bool:
-        """Return whether the rows are much cheaper to process as codes than as dense indicators.
-
-        `iterated_row_count` is the row count of an iterative fit, and 0 for a closed form.
-        """
-        feature_count = len(self.features)
-        return feature_count >= 2 * len(self.inputs) and (
-            feature_count >= _MIN_CODED_FEATURE_COUNT
-            or iterated_row_count * feature_count >= BLOCK_ELEMENT_COUNT // 2
-        )
+    @property
+    def has_many_levels(self) -> bool:
+        """Whether the rows are much cheaper to process as codes than as dense indicators."""
+        return len(self.features) >= max(2 * len(self.inputs), _MIN_CODED_FEATURE_COUNT)
 
     def get_feature_names(self, column: str) -> list[str]:
         """Return the names of the features that are derived from the input `column`."""

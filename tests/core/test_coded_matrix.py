@@ -89,6 +89,22 @@ def test_glm_ridge_equals_that_of_dense_indicators(target, scaling):
     assert_close(*errors, 0.01)
 
 
+@pytest.mark.parametrize("tune", ["ridge", "dropout"])
+@pytest.mark.parametrize("encoding", ["one_hot", "reference"])
+def test_few_levels_give_the_same_classifier_as_codes(encoding, tune, monkeypatch):
+    frame, _ = make_frame("crossed")
+    frame = frame.drop(columns="store").assign(y=frame.y > 0, constant="level")
+    frame.loc[::7, "area"] = frame.loc[::11, "day"] = None
+    options = {"target": "y", "encoding": encoding, "tune": tune, "missing": "fill"}
+    options["holdout"] = np.arange(ROW_COUNT) % 9 == 0
+    expected = call_library("train", frame, **options)
+    monkeypatch.setattr("noiseridge.operations.glm_data._MIN_CODED_ELEMENT_COUNT", 0)
+    actual = call_library("train", frame, **options)
+    assert actual["targets"][0]["level"] == pytest.approx(expected["targets"][0]["level"])
+    assert_close(actual["model"]["coefficients"], expected["model"]["coefficients"], 1e-6)
+    assert actual["metrics"][0]["holdout"] == pytest.approx(expected["metrics"][0]["holdout"])
+
+
 DROPOUT, ADDITIVE = {"kind": "dropout", "rate": 0.3}, {"kind": "additive", "sigma": 0.4}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from noiseridge.core.data.dataset import Dataset, Rows
 from noiseridge.core.data.scaling import Scaling
+from noiseridge.core.data.split_matrix import SplitMatrix
 from noiseridge.core.glm.families import FAMILIES
 from noiseridge.core.glm.problem import GlmProblem, check_row_range
 from noiseridge.core.numerics.arrays import Matrix, Vector
@@ -28,6 +29,8 @@ _ACCEPTED_TARGETS = {
 # Above this many classes, a target needs an average of two training rows for each class.
 _SMALL_CLASS_COUNT = 10
 _EXAMPLE_LABEL_COUNT = 4
+# Beyond this size, memory bandwidth limits each iteration, so codes pay even for a few levels.
+_MIN_CODED_ELEMENT_COUNT = 2**19
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,26 @@ class GlmData:
 def require_glm_dataset(source: Source) -> Dataset:
     """Return the rows of `source`, or raise if it has only summaries."""
     return source.require_dataset("A logistic or Poisson fit")
+
+
+def restore_codes(dataset: Dataset, columns: Columns) -> Dataset:
+    """Return `dataset` with codes in place of dense indicators, if that speeds up a long search."""
+    feature_count, slices = dataset.feature_count, list(columns.get_indicator_slices().values())
+    is_large = dataset.row_count * feature_count >= _MIN_CODED_ELEMENT_COUNT
+    if not (
+        slices
+        and is_large
+        and feature_count == dataset.stored_column_count >= 2 * len(columns.inputs)
+    ):
+        return dataset
+
+    def encode_rows(rows: Rows) -> Rows:
+        x = rows.x.numbers
+        levels = [x[:, part] @ np.arange(1, 1 + part.stop - part.start) for part in slices]
+        numbers, codes = np.delete(x, np.r_[*slices], axis=1), np.array(levels, np.int32).T - 1
+        return replace(rows, x=SplitMatrix.from_codes(numbers, codes, slices))
+
+    return dataset.transform_rows(encode_rows, feature_count)
 
 
 def load_glm_data(

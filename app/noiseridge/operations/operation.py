@@ -153,7 +153,6 @@ def _load_source(
         encoding=request.encoding,
         labeled_target=family in (None, "binomial"),
         has_classes=has_classes,
-        is_fit_iterative=family not in (None, "gaussian"),
         **request.get_read_overrides(),
     )
     needs_reduction = request.can_reduce_while_reading()

@@ -96,9 +96,7 @@ class ReadPlan:
     def reduce_partition(self, columns: Columns, partition: InputPartition) -> Reduction:
         """Return the summary of the rows of `partition`, encoded as `columns` describes."""
         one_hot_slices = columns.get_one_hot_slices()
-        loaders = iter_block_loaders(
-            [self.open_reader(partition)], columns, columns.should_use_codes()
-        )
+        loaders = iter_block_loaders([self.open_reader(partition)], columns)
         return merge_reductions(
             map_in_parallel(lambda load: reduce_block(one_hot_slices, None, load()), loaders)
         )
@@ -125,13 +123,13 @@ class ReadPlan:
 
 
 def iter_block_loaders(
-    readers: Iterable[TableReader], columns: Columns, is_coded: bool
+    readers: Iterable[TableReader], columns: Columns
 ) -> Iterator[Callable[[], Block]]:
     """Yield, in row order, functions that each return one encoded block of the `readers`."""
     min_row_count = 0
     # The limit depends on the encoded width, because indicators need far more memory than labels.
     max_row_count = compute_block_row_count(len(columns.features) + len(columns.targets))
-    if is_coded:
+    if columns.has_many_levels:
         # Parsed blocks are joined, since the summary of a block has a row for each level.
         min_row_count = compute_coded_block_row_count(len(columns.inputs) + len(columns.targets))
         max_row_count = min_row_count
@@ -139,7 +137,7 @@ def iter_block_loaders(
         max_row_count *= 2  # Encoding does not widen these blocks, so split only oversized ones.
     loaders: list[Callable[[], Block]] = []
     row_count = training_row_offset = 0
-    encoder = BlockEncoder(columns, is_coded)
+    encoder = BlockEncoder(columns, is_coded=columns.has_many_levels)
 
     def load_joined_block(loaders: list[Callable[[], Block]]) -> Block:
         return Block.from_chunks([load_block() for load_block in loaders])

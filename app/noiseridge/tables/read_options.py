@@ -26,7 +26,6 @@ class ReadOptions:
         needs_features: Whether it is an error that no column is a feature.
         labeled_target: Whether the target may hold class labels.
         has_classes: Whether the target is known to hold classes, even if they are numbers.
-        is_fit_iterative: Whether the family is known to need many passes over the rows.
         is_training_model: Whether `fill` adds an indicator where a number's absence is informative.
         replicates: Lists of columns that measure one quantity. A row needs one value in each list.
         is_prediction: Whether a model fixes the column roles, and a row of empty cells is a row.
@@ -54,7 +53,6 @@ class ReadOptions:
     needs_features: bool = True
     labeled_target: bool = False
     has_classes: bool = False
-    is_fit_iterative: bool = False
     is_training_model: bool = False
     replicates: Sequence[Sequence[str]] = ()
     is_prediction: bool = False

@@ -156,18 +156,13 @@ def _scan_and_validate(
 
 def _build_dataset(scan: InputScan, columns: Columns) -> Dataset:
     """Return a dataset that reads the rows, encoded as `columns` describes, when it is iterated."""
-    row_count = scan.statistics.training_row_count
-    is_iterative = scan.plan.read_options.is_fit_iterative or columns.labels
-    is_coded = columns.should_use_codes(row_count if is_iterative else 0)
     return Dataset(
-        row_count=row_count,
+        row_count=scan.statistics.training_row_count,
         feature_count=len(columns.features),
-        stored_column_count=len(columns.inputs if is_coded else columns.features),
+        stored_column_count=len(columns.inputs if columns.has_many_levels else columns.features),
         # Without a target, as in an SVD, the encoder supplies one column of zeros.
         target_count=max(len(columns.targets), 1),
-        iter_loaders=lambda: iter_block_loaders(
-            map(scan.open_reader, scan.partitions), columns, is_coded
-        ),
+        iter_loaders=lambda: iter_block_loaders(map(scan.open_reader, scan.partitions), columns),
         group_count=len(columns.groups),
         one_hot_slices=columns.get_one_hot_slices(),
     )

@@ -57,7 +57,7 @@ def create_ridge_grid(problem: GlmProblem, class_count: int) -> GeometricGrid:
     is_indicator = find_indicators(scaled.means, np.sqrt(scaled.variances))[scaled.active]
     squares = np.where(is_indicator, 1, mean_squares) if is_indicator.any() else mean_squares
     unit, typical_square = float(mean_squares.max()), np.median(squares)
-    if not x.is_dense.all() and x.size and not scaled.centered:
+    if not (x.is_dense.all() or x.indicator_slices) and x.size:
         squares = problem.regressors.squares.to_sparse().data
         typical_square = np.median(squares[squares != 0])
     weakest = _WEAKEST_RIDGE_FACTOR * curvature * typical_square / len(problem.y)

@@ -43,6 +43,7 @@ from noiseridge.operations.glm_data import (
     build_underdetermined_notes,
     load_glm_data,
     require_glm_dataset,
+    restore_codes,
 )
 from noiseridge.operations.schemas.noise import build_uncentered_noise_notes
 from noiseridge.operations.schemas.penalty import Penalty
@@ -67,7 +68,9 @@ def fit_iteratively(source: Source, settings: TrainSettings) -> tuple[list[Targe
     """Return the fit of each target, and the notes on them."""
     dataset, is_cross_validated = require_glm_dataset(source), bool(settings.tune or settings.cv)
     sampled = SampledDataset.from_dataset(dataset)
-    data = _load_data(source, sampled if is_cross_validated else dataset, settings)
+    data = _load_data(
+        source, restore_codes(sampled, source.columns) if is_cross_validated else dataset, settings
+    )
     original = problem = data.build_problem(settings.scaling, settings.intercept)
     scales = (
         compute_equalizing_scales(data.training.x) if settings.can_equalize_magnitudes else None
