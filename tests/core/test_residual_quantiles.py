@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import noiseridge
 from noiseridge.core.residual_quantiles import ResidualQuantiles
 
 
@@ -96,3 +97,15 @@ def test_coverage_too_high_for_a_bin_uses_all_rows():
     assert lower - predictions == pytest.approx(np.full(500, residuals.min()))
     assert upper - predictions == pytest.approx(np.full(500, residuals.max()))
     assert (np.diff(quantiles.lower) <= 0).all() and (np.diff(quantiles.upper) >= 0).all()
+
+
+def test_intervals_of_many_targets_keep_their_coverage_on_a_smaller_sample():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(7000, 2))
+    y = x @ rng.normal(size=(2, 500)) + rng.normal(size=(7000, 500))
+    model = noiseridge.train(x[:6000], y[:6000], tune="ridge", levels=[0.001]).model
+    assert model.residual_quantiles[0].row_count == pytest.approx(2100, abs=10)
+    assert noiseridge.predict(x[:1], model=model, interval=0.999).lower.shape == (1, 500)
+    bounds = noiseridge.predict(x[6000:], model=model, interval=0.9)
+    is_covered = (bounds.lower <= y[6000:]) & (y[6000:] <= bounds.upper)
+    assert is_covered.mean() == pytest.approx(0.9, abs=0.01)

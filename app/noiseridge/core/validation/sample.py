@@ -7,8 +7,12 @@ import numpy as np
 
 from noiseridge.core.data.dataset import Block, Dataset, Rows
 from noiseridge.core.numerics.arrays import Indices, Mask, Matrix
+from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT
 
 SAMPLE_ROW_COUNT = 10_000
+# Many targets get a smaller sample, since sorting their residuals would cost more than the fits.
+# This size still determines the highest coverage of a prediction interval.
+_MIN_SAMPLE_ROW_COUNT = 2100
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,10 @@ class SampledDataset(Dataset):
         """Return whether each of the training rows at `indices` is in the sample."""
         # Fibonacci hashing spreads the sample evenly, and aliases no period of the rows. Sparse
         # rows are in memory, and a sample of them would miss most values of a rare feature.
-        fraction = 1 if self.is_sparse else SAMPLE_ROW_COUNT / self.row_count
+        size = min(
+            SAMPLE_ROW_COUNT, max(BLOCK_ELEMENT_COUNT // self.target_count, _MIN_SAMPLE_ROW_COUNT)
+        )
+        fraction = 1 if self.is_sparse else size / self.row_count
         return indices.astype(np.uint32) * np.uint32(0x9E3779B9) < fraction * 2**32
 
     def load_sample(self, select: Callable[[Rows], Rows] = lambda rows: rows) -> Rows:
