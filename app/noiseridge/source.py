@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
 from noiseridge.core.data.dataset import Dataset
 from noiseridge.core.data.design import Design
 from noiseridge.core.data.reduction import Reduction, check_range, reduce_dataset
 from noiseridge.core.data.scaling import Scaling
 from noiseridge.core.data.summary import Summary
 from noiseridge.core.imputation.imputer import Imputer
-from noiseridge.core.numerics.arrays import Indices
+from noiseridge.core.numerics.arrays import Indices, Mask
 from noiseridge.limits import check_shape_limit
 from noiseridge.refusals import InvalidInputError, Note
 
@@ -105,6 +107,13 @@ class Columns:
                 slices[column] = slice(start, stop)
             start = stop
         return slices
+
+    def find_numeric_features(self) -> Mask:
+        """Return the mask of the `features` that are not indicators of a category."""
+        mask = np.ones(len(self.features), bool)
+        for indicator_slice in self.get_indicator_slices().values():
+            mask[indicator_slice] = False
+        return mask
 
     def get_one_hot_slices(self) -> list[slice]:
         """Return the slices of `features` whose values sum to 1 in every row."""

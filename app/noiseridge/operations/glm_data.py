@@ -121,8 +121,7 @@ def restore_codes(dataset: Dataset, columns: Columns) -> Dataset:
     def encode_rows(rows: Rows) -> Rows:
         x = rows.x.numbers
         levels = [x[:, part] @ np.arange(1, 1 + part.stop - part.start) for part in slices]
-        indicators = np.concatenate([np.arange(part.start, part.stop) for part in slices])
-        numbers, codes = np.delete(x, indicators, axis=1), np.array(levels, np.int32).T - 1
+        numbers, codes = x[:, columns.find_numeric_features()], np.array(levels, np.int32).T - 1
         return replace(rows, x=SplitMatrix.from_codes(numbers, codes, slices))
 
     return dataset.transform_rows(encode_rows, feature_count)

@@ -99,9 +99,8 @@ def impute_dataset(
 
 def _overwrite_numbers(blocks: list[Block], numbers: Matrix, columns: Columns) -> None:
     """Set the numeric inputs of the training rows of `blocks` to `numbers`."""
-    is_number = np.arange(len(columns.features)) < columns.input_feature_count
-    for indicators in columns.get_indicator_slices().values():
-        is_number[indicators] = False
+    is_number = columns.find_numeric_features()
+    is_number[columns.input_feature_count :] = False
     for block in blocks:
         x, offset = block.training.x, block.training_offset
         stored = x.numbers.copy()  # It may be a view of the caller's array.

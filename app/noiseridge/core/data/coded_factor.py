@@ -138,9 +138,11 @@ def _factorize_indicators(
 ) -> _IndicatorFactor | None:
     """Return the factorization of the indicators `x`, or None if their rank is not certain."""
     indicators, lengths = x.to_sparse(), x.count_row_elements()
-    cells = strata.indices.repeat(lengths), indicators.indices
+    element_indices = strata.indices.repeat(lengths), indicators.indices
     shape = len(strata.weights), x.shape[1]
-    means = sparse.coo_array((strata.averaging.data.repeat(lengths), cells), shape).toarray()
+    means = sparse.coo_array(
+        (strata.averaging.data.repeat(lengths), element_indices), shape
+    ).toarray()
     if not indicators.nnz:
         return _IndicatorFactor(indicators, np.arange(0), np.eye(0), means, means[:0])
     counts = x.compute_gram(weights)[1:, 1:]

@@ -13,7 +13,7 @@ _RANGE_MARGIN = 0.25
 # It is an outlier unless the other columns predict its distance from the mean to this fraction.
 _MAX_RELATIVE_ERROR = 0.25
 # A row with a larger squared Mahalanobis distance for each observed value gets no distant imputed
-# values. A lower bound would also clip the saturated channels of a spectrum.
+# values. A smaller limit would also clip the saturated channels of a spectrum.
 _MAX_SQUARED_DISTANCE = 100
 
 

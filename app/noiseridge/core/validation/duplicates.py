@@ -29,8 +29,8 @@ def estimate_duplicate_fraction(dataset: Dataset) -> float:
     if pattern_count == len(rows) or not _are_repeats_continuous(rows, hashes, dataset.is_sparse):
         return 0.0
     distinct_count = count_distinct(hashes, rows.y)
-    chance_count = count_distinct(hashes, np.random.default_rng(0).permutation(rows.y))
-    if distinct_count - pattern_count >= _MAX_CONFLICT_RATIO * (chance_count - pattern_count):
+    shuffled_count = count_distinct(hashes, np.random.default_rng(0).permutation(rows.y))
+    if distinct_count - pattern_count >= _MAX_CONFLICT_RATIO * (shuffled_count - pattern_count):
         return 0.0
     return 1 - distinct_count / len(rows)
 

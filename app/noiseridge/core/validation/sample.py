@@ -11,7 +11,7 @@ from noiseridge.core.numerics.linalg import BLOCK_ELEMENT_COUNT
 
 SAMPLE_ROW_COUNT = 10_000
 # Many targets get a smaller sample, since sorting their residuals would cost more than the fits.
-# This size still determines the highest coverage of a prediction interval.
+# The highest coverage of a prediction interval, 0.999, needs 1,999 rows.
 _MIN_SAMPLE_ROW_COUNT = 2100
 
 

@@ -113,10 +113,7 @@ class PreparedModel:
     @cached_property
     def is_numeric(self) -> Mask:
         """The mask of the features that are not indicators."""
-        mask = np.ones(len(self.columns.features), bool)
-        for indicator_slice in self.columns.get_indicator_slices().values():
-            mask[indicator_slice] = False
-        return mask
+        return self.columns.find_numeric_features()
 
     @cached_property
     def numeric_names(self) -> list[str]:
