@@ -10,6 +10,7 @@ lazy from scipy import sparse
 
 from noiseridge.core.data.matrix import DenseMatrix, FeatureMatrix, RowIndex
 from noiseridge.core.numerics.arrays import CsrMatrix, Indices, Mask, Matrix, Vector
+from noiseridge.core.numerics.parallel import map_in_parallel
 
 # A factorization is more robust to outliers than an iterative solve, so sparse input gets one if
 # neither its dense form nor its Gram matrix has more elements than this.
@@ -88,13 +89,23 @@ class SplitMatrix(FeatureMatrix):
         return self.csr.T
 
     @cached_property
+    def _transposed_squares(self) -> sparse.csc_array:
+        data = self.csr.data
+        return self._transposed if (data == 1).all() else self._replace_data(data**2).T
+
+    @cached_property
     def _padded_csr(self) -> tuple[Indices, Matrix]:
         """This is `to_padded` of the sparse columns alone."""
-        csr, lengths = self.csr, np.diff(self.csr.indptr)
-        is_stored = np.arange(lengths.max(initial=0))[:, None] < lengths
-        indices, values = np.zeros(is_stored.shape, np.intp), np.zeros(is_stored.shape)
-        indices.T[is_stored.T], values.T[is_stored.T] = csr.indices, csr.data
-        return indices, values
+        csr, starts, stops = self.csr, self.csr.indptr[:-1], self.csr.indptr[1:]
+        length = (stops - starts).max(initial=0)
+        if length * len(starts) == csr.nnz:
+            return csr.indices.reshape(len(starts), length).T, csr.data.reshape(
+                len(starts), length
+            ).T
+        positions = starts + np.arange(length)[:, None]
+        values = csr.data.take(positions, mode="clip")
+        values *= positions < stops
+        return csr.indices.take(positions, mode="clip"), values
 
     @override
     def __getitem__(self, rows: RowIndex) -> SplitMatrix:
@@ -118,30 +129,33 @@ class SplitMatrix(FeatureMatrix):
         (indices, values), size = self._padded_csr, 1 + self.shape[1]
         if 5 * len(values) > size:  # BLAS is much faster for each pair of elements.
             return DenseMatrix(self.to_dense()).compute_gram(weights)
-        gram = np.zeros((size, size))
+        half = np.zeros((size, size))
         # With a few elements in each row, this is several times faster than scipy's product.
-        for left in range(len(values)):
-            row_offsets, weighted = (indices[left] + 1) * size + 1, values[left] * weights
-            for right in range(left + 1):
-                np.add.at(gram.ravel(), row_offsets + indices[right], weighted * values[right])
-        diagonal = np.diag(gram).copy()
-        gram += gram.T
-        np.fill_diagonal(gram, diagonal)
+        for left in range(1, len(values)):
+            row_offsets, weighted = indices[left] * np.intp(size), values[left] * weights
+            for right in range(left):
+                np.add.at(
+                    half.ravel()[size + 1 :], row_offsets + indices[right], weighted * values[right]
+                )
+        gram = half + half.T
+        np.fill_diagonal(gram[1:, 1:], self._transposed_squares @ weights)
         dense = np.r_[0, 1 + self.dense_features]
-        gram[dense, 1:] = gram.T[dense, 1:] = [
-            self._transposed @ (weights * column) for column in (1, *self.numbers.T)
-        ]
+        gram[dense, 1:] = gram.T[dense, 1:] = list(
+            map_in_parallel(
+                lambda column: self._transposed @ (weights * column), (1, *self.numbers.T)
+            )
+        )
         gram[np.ix_(dense, dense)] = DenseMatrix(self.numbers).compute_gram(weights)
         return gram
 
     @override
     def compute_moments(self, weights: Vector) -> tuple[Vector, Vector]:
-        csr, means = self.csr, weights @ self
-        squared_deviations = self._replace_data((csr.data - means[csr.indices]) ** 2)
-        zero_weights = np.maximum(1 - weights @ self._replace_data(np.ones(csr.nnz)), 0)
-        # A column without implicit zeros must get exactly 0, and not rounding error.
-        zero_weights[np.bincount(csr.indices, minlength=len(means)) == len(weights)] = 0
-        variances = weights @ squared_deviations + zero_weights * means**2
+        means = weights @ self
+        variances = np.maximum(self._transposed_squares @ weights - means**2, 0)
+        # That difference cancels only if most of a column is not zero.
+        if (is_inexact := (variances < means**2) & ~self.is_dense).any():
+            inexact = DenseMatrix(self.select_features(is_inexact).to_dense())
+            means[is_inexact], variances[is_inexact] = inexact.compute_moments(weights)
         _, variances[self.dense_features] = DenseMatrix(self.numbers).compute_moments(weights)
         return means, variances
 

@@ -127,10 +127,13 @@ class BinomialFamily(Family):
     def compute_loss(self, t: Vector, y: Vector) -> ExpectedLoss:
         # Expanding about the nearer asymptote avoids cancellation in saturated rows.
         min_odds = np.exp(-np.abs(t))
-        min_probability = min_odds / (1 + min_odds)
+        divisor = 1 + min_odds
+        min_probability = min_odds / divisor
+        # This is log1p(min_odds) to full precision, in half of numpy's time.
+        softplus = np.log(divisor) + (min_odds - (divisor - 1))
         asymptote_slope = ~np.signbit(t) - y
         return ExpectedLoss.from_derivatives(
-            loss=asymptote_slope * t + np.log1p(min_odds),
+            loss=asymptote_slope * t + softplus,
             residual=asymptote_slope - np.copysign(min_probability, t),
             curvature=min_probability * (1 - min_probability),
         )
@@ -169,8 +172,8 @@ class PoissonFamily(Family):
 
     @override
     def compute_loss(self, t: Vector, y: Vector) -> ExpectedLoss:
-        mean = np.exp(np.minimum(t, _MAX_LOSS_EXPONENT))
-        loss = mean * (1 + np.maximum(t - _MAX_LOSS_EXPONENT, 0)) - y * t
+        mean = np.exp(exponent := np.minimum(t, _MAX_LOSS_EXPONENT))
+        loss = mean * (t - exponent + 1) - y * t
         return ExpectedLoss.from_derivatives(loss, residual=mean - y, curvature=mean)
 
     @override

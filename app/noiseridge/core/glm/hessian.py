@@ -75,9 +75,10 @@ class ApproximateHessian:
         penalty = self.noise_penalty.add_diagonal(ridge)
         if not (0 < self.weights.sum() < np.inf and np.isfinite(penalty.diagonal).all()):
             return None
-        if not self._should_factorize(penalty):
+        may_be_singular = not penalty.has_positive_diagonal_term
+        if not (self.is_precomputed or (may_be_singular and self.x.is_factorizable)):
             return self._build_iterative_inverse(penalty, residual_tolerance)
-        upper = self._factorize_gram(penalty) if penalty.has_positive_diagonal_term else None
+        upper = None if may_be_singular else self._factorize_gram(penalty)
         if upper is None and (upper := self._factorize_roots(penalty, null_space)) is None:
             # A ridge can be below the rounding error of the columns, but a minimum still exists.
             return self._build_iterative_inverse(penalty, residual_tolerance) if ridge else None
@@ -94,24 +95,25 @@ class ApproximateHessian:
     def _gram(self) -> Matrix:
         return self.x.compute_gram(self.weights)
 
-    def _should_factorize(self, penalty: PenaltyMatrix) -> bool:
-        """Return whether to use a factorization instead of conjugate gradients."""
+    @property
+    def is_precomputed(self) -> bool:
+        """Whether the work is done before the solves: a factorization beats conjugate gradients."""
         (row_count, feature_count), size = self.x.shape, self.x.size
         is_small = feature_count <= min(_MAX_FACTORIZED_ROW_LENGTH, 2 * row_count + 64)
         # With many rows of coded categories, the factor is much smaller than the rows.
         is_tall = 4 * feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
-        may_be_singular = not penalty.has_positive_diagonal_term
-        return self.x.is_factorizable and (is_small or is_tall or may_be_singular)
+        return self.x.is_factorizable and (is_small or is_tall)
 
     def _factorize_gram(self, penalty: PenaltyMatrix) -> Matrix | None:
         """Return the Cholesky factor of the free parameters, or None if it is ill-conditioned.
 
         This is several times faster than QR, and usually accurate with a diagonal penalty.
         """
-        matrix = self._gram.copy()
-        matrix[1:, 1:] += penalty.to_dense()
-        upper = lapack.factorize_cholesky(matrix[self._free, self._free])
-        min_squares = _MIN_CHOLESKY_PIVOT * np.diag(matrix)[self._free]
+        matrix, diagonal = self._gram, np.r_[0, penalty.diagonal]
+        min_squares = _MIN_CHOLESKY_PIVOT * (np.diag(matrix) + diagonal)[self._free]
+        if not penalty.is_diagonal:
+            matrix, diagonal = matrix + np.pad(penalty.to_dense(), (1, 0)), 0 * diagonal
+        upper = lapack.factorize_cholesky(matrix[self._free, self._free], diagonal[self._free])
         return upper if upper is not None and (np.diag(upper) ** 2 > min_squares).all() else None
 
     def _factorize_roots(self, penalty: PenaltyMatrix, null_space: Matrix | None) -> Matrix | None:

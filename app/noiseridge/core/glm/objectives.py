@@ -22,7 +22,7 @@ from noiseridge.core.noise.penalty import PenaltyMatrix
 from noiseridge.core.numerics.arrays import Matrix, Vector
 from noiseridge.core.numerics.parallel import map_in_parallel, split_range
 
-_CHUNK_ROW_COUNT = 2**14
+_CHUNK_ROW_COUNT = 2**15
 # Smaller probabilities change no digit, and their products would be slow subnormal numbers.
 _MIN_LOG_PROBABILITY = -150
 
@@ -119,10 +119,10 @@ def compute_hessian_weights(weights: Vector, curvatures: Vector, min_curvature: 
 
 def _compute_predictor_variances(problem: GlmProblem, variance: NoiseVariance, b: Vector) -> Vector:
     """Return the variance of each row's linear predictor."""
-    variances = np.full(len(problem.y), max(float(b @ variance.constant.apply_to(b)), 0))
-    if variance.proportional.any():
-        variances += problem.regressors.squares @ (variance.proportional * b**2)
-    return variances
+    constant = max(float(b @ variance.constant.apply_to(b)), 0)
+    if not variance.proportional.any():
+        return np.broadcast_to(constant, len(problem.y))
+    return constant + problem.regressors.squares @ (variance.proportional * b**2)
 
 
 def _evaluate_softmax_loss(
@@ -159,23 +159,25 @@ def _evaluate_normal_loss(
 ) -> LossEvaluation:
     """Return a loss that depends only on the mean and the variance of each linear predictor."""
     x, weights, b = problem.regressors.x, problem.regressors.weights, parameters[1:]
-    variances = _compute_predictor_variances(problem, variance, b)
-    predictor = NoisyPredictor.from_normal(means, variances)
-    chunk_losses = map_in_parallel(
-        lambda rows: compute_row_losses(predictor[rows], problem.y[rows]),
-        split_range(len(means), _CHUNK_ROW_COUNT),
+    predictor = NoisyPredictor.from_normal(
+        means, _compute_predictor_variances(problem, variance, b)
     )
-    expected = _join_row_losses(list(chunk_losses))
-    noise_penalty = compute_noise_penalty(problem, variance, expected.curvature)
-    residuals = expected.residual * weights
+    residuals, curvatures = np.empty((2, len(means)))
+
+    def evaluate_chunk(rows: slice) -> float:
+        expected = compute_row_losses(predictor[rows], problem.y[rows])
+        residuals[rows], curvatures[rows] = expected.residual * weights[rows], expected.curvature
+        return float(weights[rows] @ expected.loss)
+
+    value = sum(map_in_parallel(evaluate_chunk, split_range(len(means), _CHUNK_ROW_COUNT)))
+    noise_penalty = compute_noise_penalty(problem, variance, curvatures)
     gradient = np.concatenate([[residuals.sum()], residuals @ x + noise_penalty.apply_to(b)])
-    curvatures = expected.curvature
 
     def compute_hessian(min_curvature: float) -> ApproximateHessian:
         hessian_weights = compute_hessian_weights(weights, curvatures, min_curvature)
         return ApproximateHessian(x, hessian_weights, noise_penalty, problem.scaled.intercept)
 
-    return LossEvaluation(float(weights @ expected.loss), gradient, compute_hessian)
+    return LossEvaluation(value, gradient, compute_hessian)
 
 
 def _evaluate_dropout_loss(
@@ -214,7 +216,9 @@ def _evaluate_dropout_loss(
 
     block_results = map_in_parallel(evaluate_block, elements.blocks)
     block_losses, gradient_terms = zip(*block_results, strict=True)
-    expected = _join_row_losses(block_losses)
+    expected = ExpectedLoss.from_derivatives(
+        *np.hstack([(block.loss, block.residual, block.curvature) for block in block_losses])
+    )
     shared_penalty = compute_noise_penalty(problem, mixture.shared_variance, expected.curvature)
     intercept_gradient = float(weights @ expected.residual)
     coefficient_gradient = (
@@ -268,12 +272,3 @@ def _compute_kept_variances(mixture: Mixture, block: ElementBlock) -> Matrix:
     """Return the variance of the normal noise that each element of `block` has if it is kept."""
     variance, indices = mixture.kept_variance, block.feature_indices
     return variance.constant.diagonal[indices] + variance.proportional[indices] * block.z**2
-
-
-def _join_row_losses(chunks: Sequence[ExpectedLoss]) -> ExpectedLoss:
-    """Return the concatenated losses of `chunks`, without their per-term fields."""
-    return ExpectedLoss.from_derivatives(
-        np.concatenate([chunk.loss for chunk in chunks]),
-        np.concatenate([chunk.residual for chunk in chunks]),
-        np.concatenate([chunk.curvature for chunk in chunks]),
-    )

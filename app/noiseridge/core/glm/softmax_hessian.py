@@ -42,6 +42,7 @@ class SoftmaxHessian:
 
     problem: SoftmaxProblem
     probabilities: Matrix
+    is_precomputed = True  # A factorization or a preconditioner costs more than a solve.
 
     def build_inverse(
         self, ridge: float, null_space: Matrix | None, residual_tolerance: float

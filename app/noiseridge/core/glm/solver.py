@@ -14,9 +14,10 @@ Each iteration does the following:
    the objective's approximate Hessian, and corrects it with the most recent secant pairs.
 2. Stop if that step would change the linear predictors by less than the tolerance.
 3. Shorten the step by backtracking until the penalized loss decreases, and take it.
-4. Record the new secant pair. Recompute the Hessian at a fixed interval, and whenever the linear
-   predictors have changed enough to make it stale. Without noise the Hessian is exact, so an
-   iteration with a new Hessian and no secant pairs is a Newton iteration. Under noise it omits
+4. Record the new secant pair. Recompute the Hessian at a fixed interval, and when the linear
+   predictors have changed enough to make it stale. A factorization is postponed while the steps
+   are large and shrinking, since it would soon be stale too. Without noise the Hessian is exact, so
+   an iteration with a new Hessian and no secant pairs is a Newton iteration. Under noise it omits
    small cross terms, for which the secant pairs compensate.
 
 Convergence is tested on the step and not on the gradient. If the classes are separable, there is
@@ -53,6 +54,8 @@ _UNRESOLVED_STEP_SIZE = 1e-4
 
 _MAX_SECANT_PAIR_COUNT = 10
 _HESSIAN_REFRESH_INTERVAL = 8  # The unit is iterations.
+# A step counts as shrinking if it is below this fraction of the previous one.
+_MAX_STEP_RATIO = 0.8
 # An earlier fit's Hessian is reused if no row's curvature has changed by a factor of over e.
 _MAX_REUSED_DRIFT = 1
 # Beyond ±25 a logistic row's curvature is below exp(-25), about 1e-11, so its drift matters less.
@@ -140,7 +143,7 @@ def minimize_objective(
         hessian_state = loss.compute_hessian(min_curvature), predictors
     inverse_hessian = invert_hessian(hessian_state[0])
     secant_pairs: deque[_SecantPair] = deque(maxlen=_MAX_SECANT_PAIR_COUNT)
-    stalled_iteration_count = 0
+    stalled_iteration_count, hessian_iteration, previous_size = 0, 0, np.inf
 
     for iteration in range(1, max_iteration_count):
         raise_if_cancelled()
@@ -189,15 +192,21 @@ def minimize_objective(
         parameter_change = accepted[0] - parameters
         parameters, predictors, loss = accepted
         gradient_change = _compute_penalized_gradient(parameters, loss, ridge) - gradient
-        drift = _measure_drift(predictors, hessian_state[1])
-        is_hessian_stale = drift > tolerance.max_predictor_drift and not problem.family.is_quadratic
+        size = step_size.root_mean_square
+        is_postponed = hessian_state[0].is_precomputed and (
+            tolerance.min_postponing_step < size < _MAX_STEP_RATIO * previous_size
+        )
+        is_hessian_stale = not (is_postponed or problem.family.is_quadratic) and (
+            _measure_drift(predictors, hessian_state[1]) > tolerance.max_predictor_drift
+        )
+        previous_size = size
         if is_hessian_stale:
             secant_pairs.clear()
         elif np.vdot(parameter_change, gradient_change) > 0:  # L-BFGS stays positive definite.
             secant_pairs.append((parameter_change, gradient_change))
-        if is_hessian_stale or iteration % _HESSIAN_REFRESH_INTERVAL == 0:
+        if is_hessian_stale or iteration >= hessian_iteration + _HESSIAN_REFRESH_INTERVAL:
             hessian_state = loss.compute_hessian(min_curvature), predictors
-            inverse_hessian = invert_hessian(hessian_state[0])
+            inverse_hessian, hessian_iteration = invert_hessian(hessian_state[0]), iteration
     return SolverResult(parameters, converged=False)
 
 
@@ -236,7 +245,7 @@ def _measure_step(
     that is the mean over rows of curvature * change².
     """
     scale = _compute_predictor_scale(problem)
-    maximum = np.max(np.abs(changes) / (np.abs(predictors) + scale))
+    maximum = np.abs(changes / (np.abs(predictors) + scale)).max()
     root_mean_square = np.sqrt(abs(squared_decrement) / problem.null_curvature) / scale
     return _StepSize(float(maximum), float(root_mean_square))
 

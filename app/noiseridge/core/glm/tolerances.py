@@ -16,6 +16,7 @@ class SolverTolerance:
         max_iteration_count: The solver reports failure when it reaches this iteration.
         max_predictor_drift: The Hessian is recomputed after a linear predictor changes by this
             much. A change of 1 changes the row's curvature by a factor of up to e.
+        min_postponing_step: A stale Hessian is kept after a shrinking step that exceeds this.
         score_change: A fit to a fold stops only when a step changes its validation score by less
             than this fraction. Scores must be accurate to 1%, and under noise a step may cover
             only part of the remaining distance.
@@ -28,13 +29,18 @@ class SolverTolerance:
     complex_dtype: type
     max_iteration_count: int
     max_predictor_drift: float = 1.0
+    min_postponing_step: float = np.inf
     score_change: float = 0.002
     residual_tolerance: float = 0.02
 
 
 # Every fit that is returned to the user has this tolerance.
 STRICT_TOLERANCE = SolverTolerance(
-    error_exponent=25, step_size=1e-8, complex_dtype=np.complex128, max_iteration_count=2000
+    error_exponent=25,
+    step_size=1e-8,
+    complex_dtype=np.complex128,
+    max_iteration_count=2000,
+    min_postponing_step=0.08,
 )
 # Cross-validation scores need two digits, and a warm start needs no more. If such a fit takes many
 # iterations, rounding error has stalled it, and the caller should repeat it with STRICT_TOLERANCE.

@@ -23,18 +23,19 @@ class LabelColumn:
 
     Attributes:
         codes: Each row's index into `texts` and `levels`, numbered in order of first appearance.
+        first_rows: The index of the first row that has each distinct cell.
         texts: The label of each distinct cell, as error messages quote it.
         levels: The level of each distinct cell, or None if the cell is a missing value.
     """
 
     codes: Indices
+    first_rows: Indices
     texts: list[str]
     levels: list[str | None]
 
     def match_rows(self, predicate: Callable[[str | None], bool]) -> Mask:
         """Return the mask of the rows whose level satisfies `predicate`."""
-        mask: Mask = np.array(list(map(predicate, self.levels)), bool).take(self.codes)
-        return mask
+        return np.isin(self.codes, np.flatnonzero(list(map(predicate, self.levels))))
 
     def find_missing_rows(self) -> Mask:
         return self.match_rows(lambda level: level is None)
@@ -47,13 +48,9 @@ class LabelColumn:
     def count_labels(self) -> dict[str, Occurrence]:
         """Return the occurrence of each label, stopping once `MAX_LEVEL_COUNT` is exceeded."""
         counts = np.bincount(self.codes)
-        # A code first appears where the running maximum first reaches it.
-        first_rows = np.searchsorted(
-            np.maximum.accumulate(self.codes), np.arange(len(counts), dtype=self.codes.dtype)
-        )
         occurrences: dict[str, Occurrence] = {}
         for text, level, count, row in zip(
-            self.texts, self.levels, counts.tolist(), first_rows.tolist(), strict=True
+            self.texts, self.levels, counts.tolist(), self.first_rows.tolist(), strict=True
         ):
             if level is not None:
                 occurrences.setdefault(text, Occurrence(0, row, text)).count += count
@@ -76,7 +73,13 @@ def parse_labels(
     markers, are skipped if `is_verbatim`. They are also skipped for a cell that equals one of
     `model_levels`, so that a model trained in memory finds its levels in a file.
     """
-    encoded = cells.cast(pl.String).rechunk().to_arrow().dictionary_encode(null_encoding="encode")
+    # Only the distinct cells become text, since numbers and category codes hash much faster.
+    encoded = cells.to_physical().rechunk().to_arrow().dictionary_encode(null_encoding="encode")
+    codes = np.from_dlpack(encoded.indices)  # `to_numpy` would import pandas, if it is installed.
+    # A code first appears where the running maximum first reaches it.
+    first_rows = np.maximum.accumulate(codes).searchsorted(
+        np.arange(len(encoded.dictionary), dtype=codes.dtype)
+    )
     file_markers = set(map(to_category_level, read_options.get_missing_markers()))
     user_markers = {
         to_category_level(str(marker).strip()) for marker in read_options.missing_values
@@ -84,7 +87,7 @@ def parse_labels(
     is_float = cells.dtype.is_float()
     texts: list[str] = []
     levels: list[str | None] = []
-    for cell in encoded.dictionary.to_pylist():
+    for cell in cells.gather(first_rows).cast(pl.String).to_list():
         if cell is not None and (is_verbatim or cell in model_levels):
             text = level = cell
             is_missing = bool(user_markers) and to_category_level(text.strip()) in user_markers
@@ -97,5 +100,4 @@ def parse_labels(
             is_missing = level in file_markers
         texts.append(text)
         levels.append(None if is_missing else level)
-    # pyarrow's `to_numpy` would import pandas, if it is installed.
-    return LabelColumn(np.from_dlpack(encoded.indices), texts, levels)
+    return LabelColumn(codes, first_rows, texts, levels)

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 import pyarrow as pa
+lazy from pyarrow import compute as pc
 
 from noiseridge.core.data.dataset import compute_block_row_count
 from noiseridge.core.numerics.parallel import split_range
@@ -231,7 +232,11 @@ def _to_series(array: pa.Array) -> pl.Series:
     """Return `array` as numbers, booleans or text, casting the types that polars cannot import."""
     data_type = array.type
     if pa.types.is_dictionary(data_type):
-        return _to_series(array.dictionary).gather(pl.Series(array.indices))
+        values = _to_series(array.dictionary)
+        if _classify_type(data_type) == "text":
+            # Unlike the default categories, which are global, these are freed with the column.
+            values = values.cast(pl.Categorical(pl.Categories.random()))
+        return values.gather(pl.Series(array.indices))
     if pa.types.is_decimal(data_type):
         return pl.Series(array.cast(pa.string())).cast(pl.Float64)
     if data_type in (pa.float16(), pa.null()):
@@ -269,7 +274,7 @@ def _measure_dictionary_text(batch: pa.RecordBatch) -> tuple[int, int]:
     for index, data_type in enumerate(batch.schema.types):
         if pa.types.is_dictionary(data_type) and _classify_type(data_type) == "text":
             column = batch.column(index)
-            sizes = pl.Series(column.dictionary).str.len_bytes().cast(pl.Int64).fill_null(0)
-            max_row_bytes += int(sizes.to_numpy().max(initial=0))
-            total_bytes += int(sizes.gather(pl.Series(column.indices).drop_nulls()).sum())
+            sizes = pc.binary_length(column.dictionary.cast(pa.large_string()))
+            max_row_bytes += pc.max(sizes).as_py() or 0
+            total_bytes += pc.sum(sizes.take(column.indices)).as_py() or 0
     return max_row_bytes, total_bytes
