@@ -77,6 +77,7 @@ class FoldPlan:
         design: Design,
         make_unit_penalty: PenaltyFactory,
         make_fixed_penalty: PenaltyFactory,
+        tuner_type: type[LinearTuner] = LinearTuner,
     ) -> LinearTuner:
         """Return a tuner that scores by this plan. `source` must come from `reduce_source`."""
         fold_summaries = source.folds if self.assignment else ()
@@ -89,7 +90,7 @@ class FoldPlan:
                 parts, folds = split.split_dataset(source.dataset), split.assignment.fold_indices
                 fold_rows = FoldRows(parts, folds)
                 fold_summaries = list(reduce_dataset(parts, folds).folds.values())
-        return LinearTuner(
+        return tuner_type(
             design,
             make_unit_penalty,
             make_fixed_penalty,

@@ -99,6 +99,7 @@ def tune_linear_model(
     parameter: TuningParameter | None,
     fixed: Regularization,
     rule: SelectionRule,
+    tuner_type: type[LinearTuner] = LinearTuner,
 ) -> tuple[LinearTuner, TuningResult, list[Note]]:
     """Cross-validate the levels of `parameter` under squared error, and select one per target.
 
@@ -116,7 +117,7 @@ def tune_linear_model(
         result = tuner.select_strengths(np.array([float(unit is fixed)]), rule)
     else:
         tuner = plan.build_tuner(
-            source, design, parameter.compute_unit_penalty, fixed.compute_penalty
+            source, design, parameter.compute_unit_penalty, fixed.compute_penalty, tuner_type
         )
         result = tuner.select_strengths(parameter.requested_strengths, rule)
         if parameter.requested_levels is None and tuner.dataset:

@@ -87,9 +87,8 @@ def compute_coded_factor(
     all_indicators = unscaled.to_sparse()
     if (all_indicators.data != 1).any():
         return _try_noisy_factor(x, y, weights, shift)
-    largest = max(x.indicator_slices, key=lambda part: part.stop - part.start)
     is_other = ~is_dense
-    is_other[largest] = False
+    is_other[x.largest_category] = False
     level_numbers = np.cumsum(~is_dense) * ~is_other
     codes = all_indicators @ level_numbers[~is_dense]
     strata = _Strata.from_codes(codes.astype(np.intp), weights)

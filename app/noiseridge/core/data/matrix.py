@@ -42,6 +42,11 @@ class FeatureMatrix(Protocol):
     def is_factorizable(self) -> bool:
         """Whether a triangular factor is affordable. If not, a solver must use only products."""
 
+    @property
+    def largest_category(self) -> slice:
+        """The longest of `indicator_slices`, or an empty slice if there is none."""
+        return max(self.indicator_slices, key=lambda part: part.stop - part.start, default=slice(0))
+
     def __getitem__(self, rows: RowIndex) -> Self:
         """Return the selected `rows`."""
 

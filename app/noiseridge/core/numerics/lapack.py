@@ -127,6 +127,15 @@ def factorize_cholesky(symmetric: Matrix, diagonal: Vector | float = 0.0) -> Mat
     return a
 
 
+def invert_definite(symmetric: Matrix, diagonal: Vector) -> Matrix | None:
+    """Return the inverse of `symmetric` + diag(`diagonal`), or None if that is not definite."""
+    a, n = factorize_cholesky(symmetric, diagonal), len(symmetric)
+    if a is None or _call_routine("dpotri", b"L", n, a, n):
+        return None
+    a.flat[:: n + 1] /= 2
+    return a + a.T
+
+
 def factorize_pivoted_cholesky(symmetric: Matrix, tolerance: float) -> tuple[Matrix, Indices]:
     """Return upper R, with a row for each pivot above `tolerance`, and its column order."""
     a, n = np.array(symmetric, float, order="C"), len(symmetric)

@@ -6,9 +6,11 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from numpy.polynomial.chebyshev import chebder, chebvander
 
 from noiseridge.core.numerics.arrays import Matrix, Vector
+from noiseridge.core.numerics.parallel import map_in_parallel
 from noiseridge.core.validation.folds import ValidationScores
 
 DEFAULT_GRID_SIZE = 100
@@ -22,6 +24,10 @@ _MAX_RANGE_FACTOR = 1e9
 
 _MAX_REFINEMENT_COUNT = 4
 _INTERPOLATED_POINT_COUNT = 15
+
+_MAX_EVALUATION_COUNT = 20
+# A search by decades stops after a step of this many decades. The remaining error is much smaller.
+_STEP_TOLERANCE = 1e-4
 
 # A `type` statement would make pydantic add a named schema to the OpenAPI document.
 SelectionRule = Literal["best", "one_standard_error"]
@@ -100,6 +106,42 @@ def refine_strength(
         errors = compute_errors(strengths)
     best_index = int(_find_minimum_indices(errors))
     return float(strengths[best_index]), float(errors[best_index])
+
+
+def search_decades(
+    compute_error: Callable[[float], float], scales: Vector
+) -> tuple[Vector, Vector] | None:
+    """Return a grid of powers of ten, and the strength of minimum error with shape (1,).
+
+    This is for an expensive `compute_error`. The grid starts a decade beyond all `scales`, and
+    extends until its minimum is interior. Return None if an error is NaN, or if there is no
+    minimum after _MAX_EVALUATION_COUNT of them.
+    """
+    grid = list(
+        range(math.floor(math.log10(scales.min())) - 1, math.ceil(math.log10(scales.max())) + 2)
+    )
+    if len(grid) > _MAX_EVALUATION_COUNT:
+        return None
+    grid_errors = map_in_parallel(compute_error, (10.0**exponent for exponent in grid))
+    errors: dict[float, float] = dict(zip(grid, grid_errors, strict=True))
+    for _ in range(_MAX_EVALUATION_COUNT - len(grid)):
+        if np.isnan(list(errors.values())).any():
+            break
+        best = min(errors, key=errors.__getitem__)
+        if best in (min(grid), max(grid)):
+            exponent: float = max(grid) + 1 if best == max(grid) else min(grid) - 1
+            grid.append(int(exponent))
+        else:
+            points = sorted(errors, key=lambda point: abs(point - best))[:5]
+            differences = [errors[point] - errors[best] for point in points]
+            roots = Polynomial.fit(points, differences, len(points) - 1).deriv().roots()
+            exponent = float(roots[np.abs(roots - best).argmin()].real)
+        errors[exponent] = compute_error(10.0**exponent)
+        # The first step can be small by coincidence.
+        is_converged = abs(exponent - best) < _STEP_TOLERANCE and len(errors) > len(grid) + 1
+        if is_converged and not np.isnan(errors[exponent]):
+            return np.array([10.0**value for value in sorted(grid)]), np.array([10.0**exponent])
+    return None
 
 
 def _find_minimum_indices(errors: Matrix) -> np.ndarray:

@@ -13,6 +13,7 @@ from noiseridge.core.linear.solvers import solve_least_squares
 from noiseridge.core.model import LinearModel
 from noiseridge.core.numerics.linalg import compute_column_norms
 from noiseridge.core.training import MeanScore
+from noiseridge.core.validation.many_levels import ManyLevelTuner
 from noiseridge.core.validation.search import DEFAULT_GRID_SIZE
 from noiseridge.limits import check_response_limit
 from noiseridge.operations.fold_planning import create_linear_plan
@@ -54,7 +55,9 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
     fixed, notes = resolve_regularization(source, settings, design)
     if plan:
         rule = (settings.cv or Cv()).rule
-        tuner, result, notes = tune_linear_model(source, plan, design, parameter, fixed, rule)
+        tuner, result, notes = tune_linear_model(
+            source, plan, design, parameter, fixed, rule, ManyLevelTuner
+        )
         out_of_fold = tuner.predict_out_of_fold(result.best_strengths, settings.include_out_of_fold)
     if result and parameter:
         strengths = result.best_strengths
@@ -95,5 +98,6 @@ def fit_closed_form(source: Source, settings: TrainSettings) -> tuple[list[Targe
         )
         for index in range(target_count)
     ]
-    ridges, path = (strengths, tuner.path) if parameter else (fixed.ridge * strengths, None)
+    ridges = strengths if parameter else fixed.ridge * strengths
+    path = tuner.path if parameter and fixed.noise else None
     return add_scores_under_noise(source, settings, fits, fixed.noise, ridges, path), notes
