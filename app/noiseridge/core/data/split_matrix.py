@@ -45,7 +45,7 @@ class SplitMatrix(FeatureMatrix):
         for part in slices:
             is_dense[part] = False
         indices = np.maximum(codes, 0) + np.array([part.start for part in slices], np.int32)
-        csr = _compress_rows(indices, 1.0 * (codes >= 0), len(is_dense))
+        csr = _compress_rows(indices, codes >= 0, len(is_dense))
         return SplitMatrix(numbers, np.flatnonzero(is_dense), csr, slices)
 
     @staticmethod
@@ -241,11 +241,11 @@ class SplitMatrix(FeatureMatrix):
         return sparse.csr_array((data, self.csr.indices, self.csr.indptr), self.shape)
 
 
-def _compress_rows(indices: Indices, values: Matrix, feature_count: int) -> sparse.csr_array:
+def _compress_rows(indices: Indices, values: Matrix | Mask, feature_count: int) -> sparse.csr_array:
     """Return the CSR array of the nonzero `values`. Both arrays have shape (n, k)."""
     # Sparse products are faster with 32-bit indices.
     indptr = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-    elements = values.flatten(), indices.astype(np.int32, order="C").ravel(), indptr
+    elements = values.astype(float, "C").ravel(), indices.astype(np.int32, "C").ravel(), indptr
     csr = sparse.csr_array(elements, (len(values), feature_count))
     csr.eliminate_zeros()
     return csr

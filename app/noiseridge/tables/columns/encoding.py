@@ -143,7 +143,7 @@ class BlockEncoder:
 
     def _encode_categories(self, block: ParsedBlock, row_slice: slice) -> Indices:
         """Return the `codes` of a SplitMatrix, with shape (row_count, category_count)."""
-        codes = np.column_stack(
+        codes = np.transpose(
             [
                 level_indices.encode_labels(block.labels[name], row_slice)
                 for name, level_indices in self._level_indices.items()
