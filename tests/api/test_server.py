@@ -260,6 +260,12 @@ def test_incomplete_headers_time_out(single_slot_server, previous_request):
         wait_for_close(connection)
 
 
+def test_oversized_headers_are_refused_before_they_end(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=5) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: t\r\nCookie: " + b"a" * 2**16)
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
+
+
 def test_client_that_stops_reading_does_not_block_shutdown(tmp_path):
     body = to_json({"data": {"x": np.arange(1100.0)[:, None]}, "form": "full"}).encode()
     with (

@@ -83,7 +83,7 @@ def test_rows_of_negligible_weight_do_not_affect_the_imputer():
     )
 
 
-def test_outlier_does_not_spread_but_a_consistent_distant_row_extrapolates():
+def test_outlier_does_not_propagate_but_a_consistent_distant_row_extrapolates():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 1, (200, 1)) + 0.001 * rng.normal(size=(200, 4))
     filled = fit_array_imputer(x).fill_missing(

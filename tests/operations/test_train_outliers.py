@@ -152,7 +152,7 @@ def test_search_agrees_with_the_definition(row_count, convert):
     assert set(zip(actual.row_indices, actual.feature_indices, strict=True)) == list_outliers(x)
 
 
-def test_rare_sparse_features_have_no_outliers_by_chance():
+def test_rare_sparse_features_have_no_spurious_outliers():
     x = sparse.random_array((2000, 40_000), density=0.003, format="csr", rng=0)
     assert not get_ignored_columns(noiseridge.train(x, x[:, :2000].sum(axis=1), tune="ridge"))
 

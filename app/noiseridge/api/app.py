@@ -52,8 +52,7 @@ def create_app(
         description=_DESCRIPTION,
         license_info={"name": "MIT", "identifier": "MIT"},
         openapi_tags=TAGS,
-        docs_url=None,
-        redoc_url=None,
+        docs=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )

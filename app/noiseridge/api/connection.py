@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, Literal, override
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import MAX_INCOMPLETE_SIZE, HttpToolsProtocol
 
 # Clients keep an idle connection for 5 s, and proxies for up to 60 s. If the server closed it
 # first, the close would sometimes race with a new request, and that request would be lost.
@@ -46,8 +46,12 @@ class HttpConnection(HttpToolsProtocol):
     def data_received(self, data: bytes | memoryview) -> None:
         self._unset_keepalive_if_required()
         while data and self.parser is not None:
+            self.incomplete_size += len(data)  # uvicorn resets this after the headers.
             try:
-                return self.parser.feed_data(data)
+                self.parser.feed_data(data)
+                if self.incomplete_size > MAX_INCOMPLETE_SIZE:
+                    self.send_400_response("The headers exceed 64 KiB.")
+                return None
             except httptools.HttpParserUpgrade as upgrade:
                 if self._head_to_reparse:
                     body_offset = upgrade.args[0]
