@@ -149,7 +149,8 @@ class DenseMatrix(FeatureMatrix):
             return compute_gram(root)
 
         column_count = 1 + self.shape[1]
-        chunks = split_range(len(weights), max(CACHE_ELEMENT_COUNT // column_count, 1024))
+        # Smaller chunks would take less time than it takes to schedule them.
+        chunks = split_range(len(weights), max(4 * CACHE_ELEMENT_COUNT // column_count, 1024))
         return sum_arrays(map_in_parallel(sum_chunk, chunks))
 
     @override

@@ -97,12 +97,10 @@ class SplitMatrix(FeatureMatrix):
     def _padded_csr(self) -> tuple[Indices, Matrix]:
         """This is `to_padded` of the sparse columns alone."""
         csr, starts, stops = self.csr, self.csr.indptr[:-1], self.csr.indptr[1:]
-        length = (stops - starts).max(initial=0)
-        if length * len(starts) == csr.nnz:
-            return csr.indices.reshape(len(starts), length).T, csr.data.reshape(
-                len(starts), length
-            ).T
-        positions = starts + np.arange(length)[:, None]
+        shape = len(starts), (stops - starts).max(initial=0)
+        if shape[0] * shape[1] == csr.nnz:
+            return csr.indices.reshape(shape).T, csr.data.reshape(shape).T
+        positions = starts + np.arange(shape[1])[:, None]
         values = csr.data.take(positions, mode="clip")
         values *= positions < stops
         return csr.indices.take(positions, mode="clip"), values
