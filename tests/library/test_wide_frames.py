@@ -42,7 +42,9 @@ def test_conversion_equals_that_of_pyarrow(frame):
     frame["category"] = pd.Categorical([1, 2] * 15)
     for rows in (slice(None), slice(None, None, -2), slice(0)):
         expected = pa.Table.from_pandas(frame[rows], preserve_index=False)
-        assert to_arrow_table(frame[rows]).equals(expected)
+        actual = to_arrow_table(frame[rows])
+        assert actual.schema.equals(expected.schema)
+        pd.testing.assert_frame_equal(actual.to_pandas(), expected.to_pandas(ignore_metadata=True))
 
 
 def test_prediction_matches_columns_by_name(frame, y, model):

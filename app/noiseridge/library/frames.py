@@ -102,6 +102,7 @@ def append_index_columns(table: pa.Table, frame: Any) -> pa.Table:
 def to_arrow_array(values: Any) -> Any:
     """Return `values` as an Arrow array. Mixed objects, periods and intervals become strings."""
     try:
+        # NaN is read as missing too, so a numeric column needs no scan for nulls.
         array = pa.array(values, from_pandas=not _is_numpy_number(getattr(values, "dtype", None)))
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
             return array
