@@ -100,8 +100,8 @@ class ApproximateHessian:
         """Whether the work is done before the solves: a factorization beats conjugate gradients."""
         (row_count, feature_count), size = self.x.shape, self.x.size
         is_small = feature_count <= min(_MAX_FACTORIZED_ROW_LENGTH, 2 * row_count + 64)
-        # With many rows of coded categories, the factor is much smaller than the rows.
-        is_tall = 4 * feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
+        # With many rows of coded categories, the factor is smaller than the rows.
+        is_tall = feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
         return self.x.is_factorizable and (is_small or is_tall)
 
     def _factorize_gram(self, penalty: PenaltyMatrix) -> Matrix | None:
