@@ -115,6 +115,7 @@ CASES = dict(
         _make_case("train", "100 folds", encode_csv, _use_folds(100), 5000, 250),
         _make_case("train", "10 folds", encode_json, _use_folds(10), 300, 5000),
         _make_case("train", "1,000 levels", encode_csv, {}, 50_000, 5, level_counts=[1000]),
+        _make_case("train", "2 x 700 levels", encode_csv, {}, 200_000, 5, level_counts=[700, 700]),
         _make_case(
             "train",
             "2 x 400 levels, 10 folds",

@@ -45,6 +45,14 @@ def test_products_and_statistics_match_numpy(case):
     np.testing.assert_array_equal(x.compute_ranges(), [array.min(axis=0), array.max(axis=0)])
 
 
+def test_sparse_column_without_zeros_in_a_fold_keeps_the_digits_of_its_variance():
+    array = np.column_stack([1e9 + np.arange(ROW_COUNT), np.ones(ROW_COUNT)])
+    array[0] = 0
+    x = SplitMatrix.from_csr(sparse.csr_array(array))[1:]
+    _, variances = x.compute_moments(np.full(ROW_COUNT - 1, 1 / (ROW_COUNT - 1)))
+    np.testing.assert_allclose(variances, [np.arange(1, ROW_COUNT).var(), 0], 1e-12, 1e-30)
+
+
 def test_transformations_match_numpy(case):
     x, array = case
     values, mask = np.arange(1.0, 10), np.arange(9) % 3 != 0

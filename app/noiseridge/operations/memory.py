@@ -123,7 +123,9 @@ def _iter_closed_form_terms(
     if operation == "summary":
         return
     factorization_count = 3 * rank * column_count + 8 * rank**2
-    yield MemoryTerm(factorization_count, 0, _FEWER_FEATURES_HINT)
+    # With many levels, each thread may fit another strength in place of a part of that work.
+    fit_count = 2 * rank**2 * (operation == "train" and source.columns.has_many_levels)
+    yield MemoryTerm(factorization_count - fit_count, fit_count, _FEWER_FEATURES_HINT)
     if "cv" not in fields:
         return
     yield MemoryTerm(2 * min(row_count, SAMPLE_ROW_COUNT) * stored_count)

@@ -150,8 +150,9 @@ class SplitMatrix(FeatureMatrix):
     def compute_moments(self, weights: Vector) -> tuple[Vector, Vector]:
         means = weights @ self
         variances = np.maximum(self._transposed_squares @ weights - means**2, 0)
-        # That difference cancels only if most of a column is not zero.
-        if (is_inexact := (variances < means**2) & ~self.is_dense).any():
+        # That difference loses digits if a column has few zeros.
+        is_inexact = 2 * np.bincount(self.csr.indices, minlength=len(means)) > len(weights)
+        if is_inexact.any():
             inexact = DenseMatrix(self.select_features(is_inexact).to_dense())
             means[is_inexact], variances[is_inexact] = inexact.compute_moments(weights)
         _, variances[self.dense_features] = DenseMatrix(self.numbers).compute_moments(weights)
