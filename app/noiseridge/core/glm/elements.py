@@ -44,7 +44,7 @@ class Elements:
             self.blocks.append(ElementBlock(rows, *z[rows].to_padded()))
             start = rows.stop
 
-    def sum_by_feature(self, values: Sequence[np.ndarray]) -> Vector:
+    def sum_by_feature(self, values: Sequence[Matrix]) -> Vector:
         """Return the sum of `values` for each feature."""
         sums = np.zeros(self._empty_matrix.shape[1])
         for block, block_values in zip(self.blocks, values, strict=True):

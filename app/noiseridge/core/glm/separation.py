@@ -67,8 +67,8 @@ def find_separating_features(problem: GlmProblem) -> Mask:
 
     def is_separating(coefficient_sign: int) -> Mask:
         violations = [
-            (np.abs(block.z) > zero_thresholds[block.feature_indices])
-            & (coefficient_sign * signs[block.rows] * block.z <= 0)
+            np.maximum(np.abs(block.z) - zero_thresholds[block.feature_indices], 0)
+            * (coefficient_sign * signs[block.rows] * block.z <= 0)
             for block in elements.blocks
         ]
         has_no_violation: Mask = elements.sum_by_feature(violations) == 0
