@@ -115,11 +115,7 @@ def _read_first_block(table: Table, columns: list[int]) -> dict[int, pl.Series]:
     # Only a workbook can tell, without parsing text, which of its cells are numbers.
     numeric_columns = columns if table.sheets else ()
     load_block = next(table.iter_blocks(columns, numeric_columns), None)
-    return (
-        dict(zip(columns, load_block().cast({pl.Categorical: pl.String}), strict=True))
-        if load_block
-        else {}
-    )
+    return dict(zip(columns, load_block(), strict=True)) if load_block else {}
 
 
 def _count_distinct_texts(cells: pl.Series, max_count: int) -> tuple[list[str], list[int]]:

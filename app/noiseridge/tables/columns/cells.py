@@ -202,7 +202,7 @@ class BlockParser:
         string_indices = [
             index
             for index, frame_index in enumerate(frame_indices)
-            if isinstance(dtypes[frame_index], pl.String | pl.Categorical)
+            if isinstance(dtypes[frame_index], pl.String)
         ]
         if not string_indices:
             return _to_float_matrix(frame, frame_indices)
@@ -222,7 +222,7 @@ class BlockParser:
         """Return the numbers in the string `columns`, and record booleans and unit symbols."""
         # The columns are concatenated because each call to polars has a fixed overhead.
         frame_indices = [self._frame_indices[column] for column in columns]
-        cells = pl.concat(frame[:, frame_indices].cast(pl.String).get_columns())
+        cells = pl.concat(frame[:, frame_indices].get_columns())
         values, formats = numbers.parse_numbers(
             cells, self.get_decimal_separator, self.read_options.get_missing_markers()
         )

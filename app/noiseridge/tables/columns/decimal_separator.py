@@ -30,7 +30,7 @@ def detect_separator_in_table(table: Table, columns: Sequence[int]) -> str:
     has_point = False
     for load_block in table.iter_blocks(columns, columns) if columns else ():
         raise_if_cancelled()
-        frame = load_block().cast({pl.Categorical: pl.String})
+        frame = load_block()
         for column, cells in zip(columns, frame, strict=True):
             if cells.dtype != pl.String:
                 continue

@@ -73,8 +73,8 @@ def parse_labels(
     markers, are skipped if `is_verbatim`. They are also skipped for a cell that equals one of
     `model_levels`, so that a model trained in memory finds its levels in a file.
     """
-    # Only the distinct cells become text, since numbers and category codes hash much faster.
-    encoded = cells.to_physical().rechunk().to_arrow().dictionary_encode(null_encoding="encode")
+    # Only the distinct cells become text, since numbers hash much faster.
+    encoded = cells.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
     codes = np.from_dlpack(encoded.indices)  # `to_numpy` would import pandas, if it is installed.
     # A code first appears where the running maximum first reaches it.
     first_rows = np.maximum.accumulate(codes).searchsorted(

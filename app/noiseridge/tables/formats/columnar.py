@@ -232,11 +232,7 @@ def _to_series(array: pa.Array) -> pl.Series:
     """Return `array` as numbers, booleans or text, casting the types that polars cannot import."""
     data_type = array.type
     if pa.types.is_dictionary(data_type):
-        values = _to_series(array.dictionary)
-        if _classify_type(data_type) == "text":
-            # Unlike the default categories, which are global, these are freed with the column.
-            values = values.cast(pl.Categorical(pl.Categories.random()))
-        return values.gather(pl.Series(array.indices))
+        return _to_series(array.dictionary).gather(pl.Series(array.indices))
     if pa.types.is_decimal(data_type):
         return pl.Series(array.cast(pa.string())).cast(pl.Float64)
     if data_type in (pa.float16(), pa.null()):
