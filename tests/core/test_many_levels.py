@@ -64,7 +64,7 @@ def test_categories_give_the_model_and_scores_of_their_indicators(options, extre
     assert_allclose(*(r.metrics[0].cross_validation.deviance for r in (actual, expected)), 1e-10)
 
 
-def test_every_score_equals_that_of_real_refits():
+def test_predictions_equal_real_refits_and_scores_equal_those_of_the_path():
     frame, y = make_table()
     options = {"weights": WEIGHTS, "weight_kind": "relative", "scaling": "center", "tune": "ridge"}
     actual, _, x = train_both_forms(frame, y, **options)
@@ -78,11 +78,16 @@ def test_every_score_equals_that_of_real_refits():
         assert_allclose(*(getattr(r.targets[0].validation, name) for r in (actual, expected)), 1e-8)
 
 
-@pytest.mark.parametrize(("noise_scale", "extreme_value"), [(0, 0), (1, 30)])
-def test_an_exact_fit_or_a_dominant_row_uses_the_whole_path(noise_scale, extreme_value):
+@pytest.mark.parametrize(
+    ("noise_scale", "extreme_value", "weight_exponent"), [(0, 0, 0), (1, 30, 0), (1, 0, 10)]
+)
+def test_an_exact_fit_or_a_dominant_row_uses_the_whole_path(
+    noise_scale, extreme_value, weight_exponent
+):
     frame, y = make_table(noise_scale)
     frame.loc[3, "area"] += extreme_value
-    actual, expected, _ = train_both_forms(frame, y)
+    weights = WEIGHTS**weight_exponent
+    actual, expected, _ = train_both_forms(frame, y, weights=weights, weight_kind="relative")
     assert len(actual.levels) == len(expected.levels)
     assert_allclose(actual.model.coefficients, expected.model.coefficients, atol=1e-6)
 

@@ -76,7 +76,9 @@ class ApproximateHessian:
         if not (0 < self.weights.sum() < np.inf and np.isfinite(penalty.diagonal).all()):
             return None
         may_be_singular = not penalty.has_positive_diagonal_term
-        if not (self.is_precomputed or (may_be_singular and self.x.is_factorizable)):
+        # An inexact step takes few conjugate gradients, so only a smaller factor is faster.
+        is_faster = self._is_factor_small(4 if residual_tolerance > 0.1 else 1)
+        if not (is_faster or (may_be_singular and self.x.is_factorizable)):
             return self._build_iterative_inverse(penalty, residual_tolerance)
         upper = None if may_be_singular else self._factorize_gram(penalty)
         if upper is None and (upper := self._factorize_roots(penalty, null_space)) is None:
@@ -97,11 +99,16 @@ class ApproximateHessian:
 
     @property
     def is_precomputed(self) -> bool:
-        """Whether the work is done before the solves: a factorization beats conjugate gradients."""
+        """Whether most of the work of an accurate solve is done beforehand, by a factorization."""
+        return self._is_factor_small(1)
+
+    def _is_factor_small(self, min_size_ratio: int) -> bool:
+        """Return whether a factor is small, or is `min_size_ratio` times smaller than `x`."""
         (row_count, feature_count), size = self.x.shape, self.x.size
         is_small = feature_count <= min(_MAX_FACTORIZED_ROW_LENGTH, 2 * row_count + 64)
-        # With many rows of coded categories, the factor is smaller than the rows.
-        is_tall = feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
+        is_tall = (
+            min_size_ratio * feature_count**2 <= size <= _MAX_FACTORIZED_ROW_LENGTH * row_count
+        )
         return self.x.is_factorizable and (is_small or is_tall)
 
     def _factorize_gram(self, penalty: PenaltyMatrix) -> Matrix | None:

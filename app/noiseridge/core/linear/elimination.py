@@ -14,8 +14,10 @@ from noiseridge.core.data.matrix import FeatureMatrix
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
 
-# Up to this condition number, leverages keep eight digits, and refinement recovers the others.
+# Up to this condition number, one step of refinement makes the coefficients accurate.
 _MAX_CONDITION_NUMBER = 1e8
+# Above this leverage, the subtraction from 1 leaves too few correct digits.
+_MAX_LEVERAGE = 1 - 1e-5
 
 
 class LeaveOneOutFit(NamedTuple):
@@ -45,7 +47,7 @@ class EliminationSolver:
         """Return the fit under the diagonal total `penalty`, or None if it is ill-conditioned."""
         is_level, is_other, penalty = self._is_level, self._is_other, np.r_[0, penalty]
         diagonal = self._diagonal + penalty
-        means = (self._cross_gram.multiply(1 / diagonal[is_level])).T.tocsr()
+        means = self._cross_gram.multiply(1 / diagonal[is_level]).T.tocsr()
         complement = self._other_gram - self._cross_gram @ means
         inverse = lapack.invert_definite(complement, penalty[is_other])
         if inverse is None or not diagonal[is_other] @ np.diag(inverse) < _MAX_CONDITION_NUMBER:
@@ -61,7 +63,8 @@ class EliminationSolver:
         cross_inverse = -means @ inverse
         level_inverse = 1 / diagonal[is_level] - means.multiply(cross_inverse).sum(axis=1)
         leverages = self._compute_leverages(level_inverse, cross_inverse, inverse)
-        return LeaveOneOutFit(parameters[1:], residuals / (1 - leverages))
+        fit = LeaveOneOutFit(parameters[1:], residuals / (1 - leverages))
+        return fit if leverages.max() < _MAX_LEVERAGE else None
 
     def _compute_leverages(
         self, level_inverse: Vector, cross_inverse: Matrix, inverse: Matrix
