@@ -105,3 +105,10 @@ def test_search_decades_finds_a_minimum_inside_or_outside_the_range(minimum):
 @pytest.mark.parametrize("compute_error", [np.log, lambda strength: np.nan])
 def test_search_decades_returns_none_without_a_minimum(compute_error):
     assert search_decades(compute_error, np.array([0.1, 100])) is None
+
+
+@pytest.mark.parametrize("factor", [0, 1e-55, 1e55])
+def test_a_constant_or_extreme_target_gives_the_model_of_its_indicators(factor):
+    frame, y = make_table()
+    actual, expected, _ = train_both_forms(frame, factor * (y + 3))
+    assert_allclose(actual.model.coefficients, expected.model.coefficients, atol=1e-6 * factor)

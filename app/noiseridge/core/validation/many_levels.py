@@ -110,6 +110,7 @@ class ManyLevelTuner(LinearTuner):
             x, design.center_target(rows), design.normalize_weights(rows), is_level
         )
 
+    @np.errstate(all="ignore")
     def _score_fits(self, strengths: Iterable[float]) -> ValidationScores:
         weights = self.design.normalize_weights(self._rows)[self._scored_mask]
         residuals = [[self._fits[strength].residuals[self._scored_mask]] for strength in strengths]

@@ -135,7 +135,9 @@ def search_decades(
             points = sorted(errors, key=lambda point: abs(point - best))[:5]
             differences = [errors[point] - errors[best] for point in points]
             roots = Polynomial.fit(points, differences, len(points) - 1).deriv().roots()
-            exponent = float(roots[np.abs(roots - best).argmin()].real)
+            if not (distances := np.abs(roots - best)).min(initial=1) < 1:
+                break  # The errors are flat, to within their rounding.
+            exponent = float(roots[distances.argmin()].real)
         errors[exponent] = compute_error(10.0**exponent)
         # The first step can be small by coincidence.
         is_converged = abs(exponent - best) < _STEP_TOLERANCE and len(errors) > len(grid) + 1
