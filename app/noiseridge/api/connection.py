@@ -50,7 +50,7 @@ class HttpConnection(HttpToolsProtocol):
             try:
                 self.parser.feed_data(data)
                 if self.incomplete_size > MAX_INCOMPLETE_SIZE:
-                    self.send_400_response("The headers exceed 64 KiB.")
+                    self.send_400_response(f"The headers exceed {MAX_INCOMPLETE_SIZE:,} bytes.")
                 return None
             except httptools.HttpParserUpgrade as upgrade:
                 if self._head_to_reparse:

@@ -11,13 +11,10 @@ import numpy as np
 lazy from scipy import sparse
 
 from noiseridge.core.data.matrix import FeatureMatrix
+from noiseridge.core.linear.solvers import MAX_CHOLESKY_CONDITION
 from noiseridge.core.numerics import lapack
 from noiseridge.core.numerics.arrays import Mask, Matrix, Vector
-
-# Up to this condition number, one step of refinement makes the coefficients accurate.
-_MAX_CONDITION_NUMBER = 1e8
-# Above this leverage, the subtraction from 1 leaves too few correct digits.
-_MAX_LEVERAGE = 1 - 1e-5
+from noiseridge.core.numerics.rounding import MIN_ONE_MINUS_LEVERAGE
 
 
 class LeaveOneOutFit(NamedTuple):
@@ -50,7 +47,7 @@ class EliminationSolver:
         means = self._cross_gram.multiply(1 / diagonal[is_level]).T.tocsr()
         complement = self._other_gram - self._cross_gram @ means
         inverse = lapack.invert_definite(complement, penalty[is_other])
-        if inverse is None or not diagonal[is_other] @ np.diag(inverse) < _MAX_CONDITION_NUMBER:
+        if inverse is None or not diagonal[is_other] @ np.diag(inverse) < MAX_CHOLESKY_CONDITION:
             return None
         parameters, residuals = np.zeros(len(penalty)), self._y
         for _ in range(2):  # The second step is iterative refinement.
@@ -64,7 +61,7 @@ class EliminationSolver:
         level_inverse = 1 / diagonal[is_level] - means.multiply(cross_inverse).sum(axis=1)
         leverages = self._compute_leverages(level_inverse, cross_inverse, inverse)
         fit = LeaveOneOutFit(parameters[1:], residuals / (1 - leverages))
-        return fit if leverages.max() < _MAX_LEVERAGE else None
+        return fit if 1 - leverages.max() > MIN_ONE_MINUS_LEVERAGE else None
 
     def _compute_leverages(
         self, level_inverse: Vector, cross_inverse: Matrix, inverse: Matrix

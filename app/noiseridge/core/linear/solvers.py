@@ -24,7 +24,7 @@ from noiseridge.core.numerics.linalg import (
 )
 
 # Up to this condition number, iterative refinement recovers the digits that a Gram matrix lost.
-_MAX_REFINABLE_CONDITION = 1e8
+MAX_CHOLESKY_CONDITION = 1e8
 _REFINEMENT_COUNT = 2
 # The normal equations give the df as a difference, which has few accurate digits below this.
 _MIN_ACCURATE_DF = 1e-3
@@ -48,7 +48,7 @@ def solve_least_squares(design: Design, penalty: PenaltyMatrix | None = None) ->
     # On a small problem the orthogonal methods are as fast, and give a more accurate df.
     is_large = design.matrix.size * min(row_count, column_count) > SMALL_PROBLEM_FLOPS
     if column_count > 0 and (is_penalized or is_large):
-        max_condition = _MAX_REFINABLE_CONDITION if is_large else MAX_GRAM_CONDITION
+        max_condition = MAX_CHOLESKY_CONDITION if is_large else MAX_GRAM_CONDITION
         remainder, penalty_rows = total_penalty.split_low_rank()
         if remainder.is_diagonal and row_count + len(penalty_rows) < column_count:
             solution = _solve_dual(design, penalty_rows, remainder.diagonal, max_condition)

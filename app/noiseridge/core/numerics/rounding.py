@@ -8,3 +8,5 @@ CANCELLATION_TOLERANCE = 1e-12
 EIGENVALUE_TOLERANCE = 1e-10
 # Two results that differ by less than this are tied. It covers a sequential sum over many rows.
 TIE_TOLERANCE = 1e-9
+# Below this value, 1 - leverage has too few correct digits if it is computed by subtraction.
+MIN_ONE_MINUS_LEVERAGE = 1e-5

@@ -22,6 +22,7 @@ from noiseridge.core.numerics.linalg import (
     sum_arrays,
 )
 from noiseridge.core.numerics.parallel import split_range
+from noiseridge.core.numerics.rounding import MIN_ONE_MINUS_LEVERAGE
 from noiseridge.core.validation.components import Components
 from noiseridge.core.validation.dominant_rows import DominantRowRefitter
 from noiseridge.core.validation.folds import ValidationScores, sum_row_errors
@@ -30,8 +31,6 @@ from noiseridge.core.validation.refits import FoldFit
 from noiseridge.core.validation.sample import SampledDataset
 from noiseridge.core.validation.search import ALL_TARGETS
 
-# Below this value, 1 - h has too few correct digits if it is computed by subtraction.
-_MIN_ONE_MINUS_LEVERAGE = 1e-5
 # This bounds the rounding error of sqrt(1 - h) for well-conditioned data.
 _LEVERAGE_ROUNDING_ERROR = 3e-14
 # The error that eigenvectors add for each unit of their condition number, relative to that bound.
@@ -61,7 +60,7 @@ class _RowTerms:
     is_scored: Mask
 
     def has_high_leverage(self) -> Mask:
-        return self.one_minus_leverage * self.weights < _MIN_ONE_MINUS_LEVERAGE
+        return self.one_minus_leverage * self.weights < MIN_ONE_MINUS_LEVERAGE
 
     def select_rows(self, mask: Mask) -> _RowTerms:
         return (
